@@ -1,0 +1,35 @@
+defaults:
+  - _self_
+  - data: sample
+  - model@fm: fm  # what a model with `init: fm` starts from
+  - model: ipnn
+  - trainer: default
+  - pipeline
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+seed: 0
+out: null  # null: a folder of its own under outputs/
+experiment: crossfield  # in MLflow; also the name of the registered model
+
+fit:
+  epochs: 100
+  patience: 4  # epochs without a better validation figure; null trains all epochs and keeps the last
+  batch_size: null  # null: about a hundred steps an epoch, from 32 to 4096 rows
+  negative_rate: 1.0  # the share of negative training rows that a network sees in an epoch
+  refit: false  # also train on train plus valid, into out/refit/
+
+evaluation:
+  resamples: 1000
+  k: 10
+  ranking_pairs: 2000000  # top-k takes as many test users as fit in this many user-item pairs
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: .crossfield/multirun
+    subdir: .
+  help:
+    app_name: crossfield train

@@ -1,0 +1,50 @@
+name: table
+
+# One source to split, or given parts. A source is a file, a folder or a glob.
+path: null
+file: null  # the files to take when `path` is a folder; null: all
+train: null
+valid: null  # a part that is not given is cut from `train`
+test: null
+
+# The columns with a role. One of `label` and `rating` is required.
+label: null
+rating: null
+liked: null  # with no label, a rating of at least this is a click
+user: null
+item: null
+time: null
+
+# Every other column is a field.
+ignore: []
+fields: {}  # column: categorical | numeric | multi, or {kind, min_count, hash_buckets, buckets, separator}
+calendar: []  # fields from the time: hour, weekday, day, month
+min_count: 1  # rarer values share their field's fallback
+hash_buckets: null  # hash values into this many rows for each field, with no vocabulary
+buckets: quantile  # for numbers: quantile or log
+quantiles: 32
+list_separator: "|"
+
+decimal: null  # "." or ","; null: whichever the cells show
+time_format: null  # epoch, day first, month first, or a pattern; null: whichever the cells show
+
+format: &format
+  kind: null  # text, parquet, jsonl or libfm, where the file's name does not say
+  encoding: utf-8
+  separator: null  # null: a comma, tab, semicolon or bar, whichever the header has
+  quote: '"'
+  columns: null  # names for a file with no header
+  feature_index: null
+
+# Side tables, joined by key. A path is looked for beside the main file first.
+users: {path: null, key: null, format: *format}
+items: {path: null, key: null, format: *format}
+
+split:
+  by: null  # time, user_time, last_n or random; null: time if there is a time column, else random
+  valid: 0.1
+  test: 0.1
+  valid_from: null  # cut-off dates, in place of the fractions
+  test_from: null
+  n: 1  # for last_n
+  seed: 0  # for random

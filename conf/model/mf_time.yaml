@@ -1,0 +1,24 @@
+_target_: crossfield.models.mf.MF
+name: mf_time
+dim: 64
+biases: true
+
+solver:
+  _target_: crossfield.training.sgd.TimeSGD
+  l2: 0.05
+  prior: 5.0
+  bias_l2: 0.0
+  bias_prior: 5.0
+  init_std: 0.03
+  lr: 0.02
+  bias_lr: 0.01
+  lr_decay: 0.97
+  order: user
+  closing_passes: 1
+  closing_lr: 0.01
+  closing_bias_lr: 0.01
+  recent_epochs: 0
+  recent_ratings: 4
+
+search:
+  model.solver.l2: tag(log, interval(0.003, 0.3))

@@ -1,0 +1,17 @@
+# @package pipeline
+
+# What `dvc repro` trains, each with the stage output that it starts from.
+models:
+  lr: {after: data}
+  fm: {after: data}
+  fnn: {after: models/fm}
+  ipnn: {after: data}
+  opnn: {after: data}
+  mf_als: {after: data}
+  mf_sgd: {after: data}
+  mf_time: {after: data}
+
+seeds: null  # a list, such as [0, 1, 2]; null: just `seed`
+
+tune: []  # the models to sweep before training, such as [ipnn, mf_time]
+trials: 30

@@ -1,0 +1,117 @@
+"""Composes `conf/` with Hydra, and turns the result into checked settings."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from filelock import FileLock
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from crossfield import files, project, settings
+from crossfield.errors import CrossfieldError, require
+from crossfield.schema import PARTS, Json, flatten
+from crossfield.settings import Run
+
+SAMPLE = "data/sample"
+_NOT_FOR_A_RUN = ("hydra", "pipeline", "evaluation", "trial")
+
+
+def folder() -> Path:
+    return (project.workspace() if project.is_project(project.workspace()) else project.TEMPLATE) / "conf"
+
+
+def search_path() -> list[str]:
+    """Outside a project, a `conf/` in the working folder adds to the package's, as a sweep's best settings do."""
+    local = project.workspace() / "conf"
+    return [f"hydra.searchpath=[{quoted(f'file://{local}')}]"] if local.is_dir() and local != folder() else []
+
+
+def quoted(text: str) -> str:
+    """The text as one literal value of an override."""
+    return "'" + text.replace("'", "\\'").replace("${", "\\${") + "'"
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        message = str(error).split("Config search path")[0].split("\n    full_key")[0].strip()
+        if mistyped := re.match(r"Could not override '([^']+)'", message):
+            message = unknown_key(mistyped[1], plain(load([])))
+        raise CrossfieldError(message) from None
+
+
+def unknown_key(key: str, known: Json) -> str:
+    if key.startswith(("data.fields.", "trainer.")):
+        return f"To add the setting '{key}', write +{key}=..."
+    close = difflib.get_close_matches(key, flatten(known), 1)
+    return f"There is no setting '{key}' here." + (f" Did you mean '{close[0]}'?" if close and close[0] != key else "")
+
+
+def load(overrides: Iterable[str]) -> DictConfig:
+    with plain_errors(), hydra.initialize_config_dir(str(folder()), version_base="1.3"):
+        return hydra.compose("config", [*overrides, *search_path()])
+
+
+def plain(config: DictConfig) -> Json:
+    with plain_errors():
+        return {str(key): _resolved(config[key]) for key in config if key != "hydra"}
+
+
+def _resolved(value: Any) -> Any:
+    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+
+def to_run(config: Json) -> Run:
+    values = {key: value for key, value in config.items() if key not in _NOT_FOR_A_RUN}
+    model = {key: value for key, value in values["model"].items() if key != "search"}
+    require(model.get("init", "random") in ("fm", "random"), "model.init must be fm or random.")
+    require("name" in model, "model.name is missing.")
+    fm = None
+    if "init" in model and model["dim"] is None:
+        model["dim"] = values["fm"]["dim"]
+    if model.get("init") == "fm":
+        fm = {key: value for key, value in values["fm"].items() if key != "search"} | {"dim": model["dim"]}
+    data = values["data"] | {key: _locate(str(values["data"][key])) for key in ("path", *PARTS) if values["data"].get(key)}
+    return settings.parse(Run, values | {"model": model, "fm": fm, "data": data})
+
+
+def _locate(source: str) -> str:
+    """A source that is not in the working folder may be in the project's; the sample can always be made."""
+    if Path(source).exists():
+        return source
+    if (project.workspace() / source).exists():
+        return str(project.workspace() / source)
+    if source != SAMPLE:
+        return source
+    from crossfield.data.sample import write_sample
+
+    cached = project.cache("sample") / "movielens"
+    with FileLock(cached.with_suffix(".lock")):
+        if files.damage(cached):
+            files.discard(cached)
+            with files.publishing(cached) as partial:
+                write_sample(partial)
+    return str(cached)
+
+
+def compose(overrides: Iterable[str], rows: Any = None) -> Run:
+    if rows is None:
+        return to_run(plain(load(overrides)))
+    from crossfield.data.sources import from_frame
+
+    frame = from_frame(rows)
+    path = project.cache("frames") / f"{files.digest(frame.columns, str(frame.dtypes), frame.hash_rows().implode().hash()[0])}.parquet"
+    with FileLock(path.with_suffix(".lock")), files.writing(path) as partial:
+        frame.write_parquet(partial)
+    chosen = [override for override in overrides if override.startswith("data=")] or ["data=table"]
+    others = [override for override in overrides if not override.startswith("data=")]
+    return to_run(plain(load([*chosen, f"data.path={quoted(str(path))}", *others])))

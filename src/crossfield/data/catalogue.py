@@ -1,0 +1,91 @@
+"""The users and items of the training rows, and who has seen what: all that ranking needs beside a model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from crossfield.data.encoder import Encoder, Lookup
+from crossfield.schema import Array
+
+
+@dataclass(frozen=True)
+class Seen:
+    """User u has seen the items `items[starts[u] : starts[u + 1]]`."""
+
+    starts: Array
+    items: Array
+
+    @classmethod
+    def from_pairs(cls, user: Array, item: Array, users: int) -> Self:
+        known = (user >= 0) & (item >= 0)
+        pairs = user[known].astype(np.int64)
+        pairs <<= 32
+        pairs |= item[known]
+        pairs.sort()
+        return cls(np.searchsorted(pairs, np.arange(users + 1) << 32), pairs.astype(np.int32))
+
+    def pairs(self, users: Array) -> tuple[Array, Array]:
+        """The items that these users have seen, each with its user's position in `users`. A user of -1 has none."""
+        first = self.starts[users]
+        counts = np.where(users >= 0, self.starts[users + 1] - first, 0)
+        within = np.arange(counts.sum()) + np.repeat(first - (counts.cumsum() - counts), counts)
+        return np.repeat(np.arange(len(users), dtype=np.int32), counts), self.items[within]
+
+
+@dataclass(eq=False)
+class Catalogue:
+    users: pl.DataFrame  # the user, then every column that is not an item's, as on the user's latest row
+    items: pl.DataFrame  # the item, then the columns that describe it
+    seen: Seen
+
+    @cached_property
+    def find_users(self) -> Lookup:
+        return Lookup(self.users.to_series().fill_null(""))
+
+    @cached_property
+    def find_items(self) -> Lookup:
+        return Lookup(self.items.to_series().fill_null(""))
+
+    def save(self, folder: Path) -> None:
+        self.users.write_parquet(folder / "users.parquet")
+        self.items.write_parquet(folder / "items.parquet")
+        np.savez(folder / "seen.npz", starts=self.seen.starts, items=self.seen.items)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        if not (folder / "seen.npz").exists():
+            return None
+        users, items = (pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("users", "items"))
+        with np.load(folder / "seen.npz") as seen:
+            return cls(users, items, Seen(seen["starts"], seen["items"]))
+
+
+def item_columns(sample: pl.DataFrame, encoder: Encoder) -> list[str]:
+    """The columns that describe the item: those of its side table, and those that hardly change within an item."""
+    user, item = str(encoder.roles.user), str(encoder.roles.item)
+
+    def steadiness(name: str, key: str) -> float:
+        same = pl.col(name).eq_missing(pl.col(name).shift()).filter(pl.col(key) == pl.col(key).shift())
+        return sample.select(key, name).sort(key, maintain_order=True).select(same.mean()).item() or 0.0
+
+    own = [name for name in encoder.required_columns if name not in (user, item, encoder.roles.time)]
+    steady = [name for name in own if steadiness(name, item) >= max(0.9, steadiness(name, user))]
+    return [item, *steady, *(encoder.sides["item"].columns[1:] if "item" in encoder.sides else ())]
+
+
+def latest_rows(train: pl.LazyFrame, columns: list[str], timed: bool) -> pl.DataFrame:
+    """One row for each value of the first column, in order of first use."""
+    key, *others = columns
+    numbered = train.with_row_index("_row")
+    first_use = numbered.group_by(key).agg(pl.col("_row").min(), *([pl.col("_time").max()] if timed else []))
+    spans = first_use.collect(engine="streaming").sort("_row")
+    if not others:
+        return spans.select(key)
+    if timed:
+        train = train.join(spans.lazy(), on=[key, "_time"], how="semi", nulls_equal=True, maintain_order="left")
+    latest = train.group_by(key).agg(pl.col(others).last()).collect(engine="streaming")
+    return spans.select(key).join(latest, on=key, nulls_equal=True, maintain_order="left")

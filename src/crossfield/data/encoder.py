@@ -1,0 +1,169 @@
+"""Raw rows to rows of the embedding table."""
+
+import zlib
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from crossfield.data import cells, times
+from crossfield.data.table import join_sides, require_columns
+from crossfield.files import read_json, write_json
+from crossfield.schema import FALLBACK, PADDING, Array, Field, Layout
+from crossfield.settings import Format, Roles
+
+MAX_CELL_VALUES = 1_000
+
+
+class Lookup:
+    """Finds the positions of texts in a fixed list. Building it once keeps a single look-up quick."""
+
+    def __init__(self, values: pl.Series) -> None:
+        self.position = pl.first().fill_null("").cast(pl.Enum(values), strict=False).to_physical().cast(pl.Int32)
+
+    def __call__(self, texts: pl.Series) -> Array:
+        """-1 where a text is not in the list."""
+        found = texts.to_frame().select(self.position).to_series()
+        if found.has_nulls():  # pandas saves 7 as 7.0 in a column that has a missing value
+            missed = found.is_null().arg_true()
+            text = pl.first()
+            other = pl.when(text.str.ends_with(".0")).then(text.str.strip_suffix(".0")).otherwise(text + ".0")
+            found = found.scatter(missed, texts.gather(missed).to_frame().select(other).select(self.position).to_series())
+        return found.fill_null(-1).to_numpy()
+
+
+@dataclass(eq=False)
+class Encoder:
+    roles: Roles
+    fields: list[Field]
+    vocabularies: dict[str, pl.Series]  # the value at position n has row n + 1 of its field
+    sides: dict[str, pl.DataFrame]
+    format: Format
+    decimal: str | None
+    time_format: str | None
+
+    @cached_property
+    def layout(self) -> Layout:
+        position = {field.name: n for n, field in enumerate(self.fields)}
+        user, item = (position.get(name or "") for name in (self.roles.user, self.roles.item))
+        multi = sum(field.kind == "multi" for field in self.fields)
+        return Layout(tuple(field.size for field in self.fields), multi, user, item)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The raw columns that the fields come from."""
+        return list(dict.fromkeys(str(self.roles.time) if field.calendar else field.name for field in self.fields))
+
+    @cached_property
+    def required_columns(self) -> list[str]:
+        """Those that no side table supplies."""
+        beside = {name for side in self.sides.values() for name in side.columns[1:]}
+        return [name for name in self.columns if name not in beside]
+
+    @cached_property
+    def _lookups(self) -> dict[str, Lookup]:
+        return {name: Lookup(values) for name, values in self.vocabularies.items()}
+
+    def example(self) -> dict[str, str]:
+        """A row that can be encoded."""
+        known = {name: values[0] for name, values in self.vocabularies.items() if len(values)}
+        return {name: "2020-01-31 12:00:00" if name == self.roles.time else known.get(name, "1") for name in self.required_columns}
+
+    def for_ids_only(self) -> "Encoder":
+        """An encoder of the user and the item alone, which gives them the same ids."""
+        fields = self.fields[:2]
+        vocabularies = {field.name: self.vocabularies[field.name] for field in fields if not field.hashed}
+        return replace(self, fields=fields, vocabularies=vocabularies, sides={})
+
+    def clean(self, raw: pl.DataFrame, also: tuple[str, ...] = ()) -> pl.DataFrame:
+        """Raw rows as text, with their side columns."""
+        require_columns(raw, dict.fromkeys(self.required_columns, "a field of the model"))
+        return join_sides(cells.as_text(raw, {*self.columns, *also}), self.sides.values())
+
+    def encode(self, rows: pl.DataFrame, width: int = 1, unseen: Counter[str] | None = None) -> Array:
+        """Ids for clean rows. Multi-valued fields get at least `width` slots; `unseen` counts the fallbacks."""
+        layout = self.layout
+        if rows.height and any(field.calendar for field in self.fields):
+            column = str(self.roles.time)
+            time = times.read(rows, column, times.settle([rows], column, self.time_format))
+            rows = rows.with_columns(times.calendar(time, f.calendar).alias(f.name) for f in self.fields if f.calendar)
+        bags = {field.name: bag(rows, field) for field in self.fields[layout.single :]}
+        width = max([width, *(int(np.max(values.list.len().to_numpy(), initial=1)) for values in bags.values())])
+        ids = np.full((layout.single + layout.multi * width, rows.height), PADDING, np.int32)
+        if rows.is_empty():
+            return ids.T
+        for field, offset, slot in zip(self.fields, layout.offsets, layout.slot_starts(len(ids)), strict=False):
+            if field.kind == "numeric":
+                ids[slot] = offset + self._buckets(rows, field)
+                continue
+            codes = self._codes(bags[field.name].explode() if field.name in bags else rows[field.name], field)
+            if unseen is not None and not field.hashed:
+                unseen[field.name] += int((codes == FALLBACK).sum())
+            if field.name in bags:
+                used = np.arange(width) < bags[field.name].list.len().to_numpy()[:, None]
+                ids[slot : slot + width].T[used] = offset + codes
+            else:
+                ids[slot] = offset + codes
+        return np.ascontiguousarray(ids.T)
+
+    def _codes(self, values: pl.Series, field: Field) -> Array:
+        if not field.hashed:
+            return self._lookups[field.name](values) + 1
+        # CRC-32, because it is the same in every version, machine and language.
+        sums = np.fromiter(map(zlib.crc32, values.fill_null("").cast(pl.Binary).to_list()), np.uint32, len(values))
+        return np.where(sums == 0, FALLBACK, 1 + sums % (field.size - 1))
+
+    def _buckets(self, rows: pl.DataFrame, field: Field) -> Array:
+        values = numeric_values(rows, field.name, self.decimal).to_numpy()
+        return np.where(np.isnan(values), FALLBACK, 1 + np.searchsorted(field.edges, values, side="right"))
+
+    def save(self, folder: Path) -> None:
+        description = {
+            "roles": self.roles.model_dump(),
+            "fields": [asdict(field) for field in self.fields],
+            "sides": list(self.sides),
+            "format": self.format.model_dump(),
+            "decimal": self.decimal,
+            "time_format": self.time_format,
+        }
+        write_json(folder / "encoder.json", description)
+        vocabulary = pl.DataFrame(schema={"field": pl.String, "value": pl.String, "id": pl.Int64})
+        for field, offset in zip(self.fields, self.layout.offsets, strict=False):
+            if field.name in self.vocabularies:
+                values = self.vocabularies[field.name].to_frame("value")
+                vocabulary.vstack(
+                    values.select(field=pl.lit(field.name), value="value", id=pl.int_range(pl.len()) + offset + 1),
+                    in_place=True,
+                )
+        vocabulary.write_parquet(folder / "vocabulary.parquet")
+        for role, side in self.sides.items():
+            side.write_parquet(folder / f"{role}_side.parquet")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        saved = read_json(folder / "encoder.json")
+        fields = [Field(**field | {"edges": tuple(field["edges"])}) for field in saved["fields"]]
+        values = pl.read_parquet(folder / "vocabulary.parquet", columns=["value"], glob=False).to_series()
+        vocabularies, start = {}, 0
+        for field in fields:
+            if field.kind != "numeric" and not field.hashed:
+                vocabularies[field.name] = values.slice(start, field.size - 1)
+                start += field.size - 1
+        sides = {role: pl.read_parquet(folder / f"{role}_side.parquet", glob=False) for role in saved["sides"]}
+        roles, form = Roles(**saved["roles"]), Format(**saved["format"])
+        return cls(roles, fields, vocabularies, sides, form, saved["decimal"], saved["time_format"])
+
+
+def bag(rows: pl.DataFrame, field: Field) -> pl.Series:
+    values = rows.select(cells.tokens(pl.col(field.name), field.separator)).to_series()
+    if (bad := values.list.len() > MAX_CELL_VALUES).any():
+        cells.refuse(rows, bad, field.name, f"holds more values than the limit of {MAX_CELL_VALUES:,}; see data.ignore")
+    return values
+
+
+def numeric_values(rows: pl.DataFrame, name: str, decimal: str | None) -> pl.Series:
+    return cells.numbers(rows, name, decimal, f"mend it, or make the field categorical in data.fields.{name}")

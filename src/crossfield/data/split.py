@@ -1,0 +1,91 @@
+"""Which part each row belongs to: 0 for train, 1 for valid and 2 for test."""
+
+import numpy as np
+import polars as pl
+
+from crossfield.data import times
+from crossfield.data.cells import placed
+from crossfield.errors import require
+from crossfield.schema import Array
+from crossfield.settings import Data
+
+
+def method(data: Data) -> str:
+    return data.split.by or ("time" if data.time else "random")
+
+
+def assign(data: Data, given: dict[str, int], time: Array | None, user: Array | None) -> Array:
+    """`given` holds the row count of each source, in order. The parts that are not given are cut from the first."""
+    rows = next(iter(given.values()))
+    cut = {part: part not in given for part in ("valid", "test")}
+    parts = np.zeros(rows, np.int8)
+    if any(cut.values()):
+        parts = _cut(data, rows, cut, None if time is None else time[:rows], None if user is None else user[:rows])
+    later = [np.full(given[part], number, np.int8) for number, part in ((1, "valid"), (2, "test")) if part in given]
+    return np.concatenate([parts, *later])
+
+
+def _cut(data: Data, rows: int, cut: dict[str, bool], time: Array | None, user: Array | None) -> Array:
+    by, split = method(data), data.split
+    valid, test = split.valid * cut["valid"], split.test * cut["test"]
+    dated = split.valid_from is not None or split.test_from is not None
+    require(not dated or by == "time", "Cut-off dates need data.time and data.split.by=time.")
+    if by == "random":
+        parts = _tail(rows, valid, test)
+        np.random.default_rng(split.seed).shuffle(parts)
+        return parts
+    if by == "time":
+        if time is None:  # a log is written in order
+            require(not dated, "Cut-off dates need data.time.")
+            return _tail(rows, valid, test)
+        in_test = _since(time, split.test_from) if split.test_from else _latest(time, _count(rows, test))
+        held_out = int(in_test.sum()) + _count(rows, valid)
+        in_either = _since(time, split.valid_from) if split.valid_from else _latest(time, held_out)
+        return np.where(in_test & cut["test"], np.int8(2), (in_either & cut["valid"]).astype(np.int8))
+    require(time is not None and user is not None, f"data.split.by={by} needs data.user and data.time.")
+    size, from_end = pl.len().over("user"), pl.col("from_end")
+    if by == "last_n":
+        enough = size > split.n * sum(cut.values())  # everyone keeps a training row
+        in_valid, in_test_part = (enough * split.n * cut[part] for part in ("valid", "test"))
+    else:
+        in_valid, in_test_part = ((size * share + 1e-9).floor() for share in (valid, test))
+    part = pl.when(from_end < in_test_part).then(2).when(from_end < in_test_part + in_valid).then(1).otherwise(0)
+    return _per_user(np.asarray(user), np.asarray(time), part)
+
+
+def _per_user(user: Array, time: Array, part: pl.Expr, at_once: int = 4_000_000) -> Array:
+    """Sorts a share of the users at a time, which bounds the memory."""
+    parts = np.zeros(len(user), np.int8)
+    shares = min(len(user) // at_once + 1, 255)
+    share_of_row = np.remainder(user, shares, out=np.empty(len(user), np.uint8), casting="unsafe")
+    for share in range(shares):
+        rows = np.flatnonzero(share_of_row == share)
+        frame = pl.DataFrame({"user": user[rows], "time": time[rows]})
+        from_end = (pl.len() - pl.col("time").rank("ordinal")).over("user")  # ordinal ranks keep ties in file order
+        parts[rows] = frame.with_columns(from_end=from_end).select(part).to_series().to_numpy()
+    return parts
+
+
+def _count(rows: int, share: float) -> int:
+    return int(rows * share + 1e-9)
+
+
+def _tail(rows: int, valid: float, test: float) -> Array:
+    sizes = [_count(rows, valid), _count(rows, test)]
+    return np.repeat(np.arange(3, dtype=np.int8), [rows - sum(sizes), *sizes])
+
+
+def _latest(time: Array, count: int) -> Array:
+    """Marks the `count` latest rows; ties keep file order."""
+    if count == 0:
+        return np.zeros(len(time), bool)
+    position = max(len(time) - count, 0)
+    edge = np.partition(time, position)[position]
+    latest = time > edge
+    latest[np.flatnonzero(time == edge)[int(latest.sum()) - count :]] = True
+    return latest
+
+
+def _since(time: Array, date: str) -> Array:
+    setting = placed(pl.DataFrame({"cut-off": [date]}), "data.split, date", 1)
+    return time >= times.read(setting, "cut-off", times.settle([setting], "cut-off"))[0]

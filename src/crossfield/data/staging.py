@@ -1,0 +1,97 @@
+"""A table parsed once into Parquet chunks, which the later passes scan lazily."""
+
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from crossfield.console import progress
+from crossfield.data import split, times
+from crossfield.data.cells import LINE, SOURCE
+from crossfield.data.table import read_table
+from crossfield.errors import require
+from crossfield.schema import PARTS, Array
+from crossfield.settings import Data
+
+TIME, PART = "_time", "_part"
+_SAMPLE_CELLS = 4_000_000
+
+
+class Staged:
+    """Each chunk has a file of its text and targets, and one of its times and parts."""
+
+    def __init__(self, data: Data, sides: Collection[pl.DataFrame], folder: Path, refit: bool) -> None:
+        self.folder = folder
+        self.heights: list[int] = []
+        folder.mkdir()
+        given: Counter[str] = Counter()
+        for part, rows in progress(read_table(data, sides), "reading"):
+            rows.write_parquet(self._file("text", len(self.heights)), compression="lz4", statistics=False)
+            self.heights.append(rows.height)
+            given[part] += rows.height
+
+        self.time_format = data.time_format
+        time = user = None
+        if data.time:
+            self.time_format = data.time_format or times.settle(self._text(data.time), data.time)
+            time = self._gather(times.read(rows, data.time, self.time_format) for rows in self._text(data.time))
+        if data.user and split.method(data) in ("user_time", "last_n"):
+            user = self._gather(rows[data.user].hash().reinterpret(signed=True).abs() for rows in self._text(data.user))
+        parts = split.assign(data, given, time, user)
+        if refit:
+            parts[parts == 1] = 0
+        members = {part: parts == number for number, part in enumerate(PARTS) if not (refit and part == "valid")}
+        self.sizes = {part: int(np.count_nonzero(member)) for part, member in members.items()}
+        cut = slice(next(iter(given.values())))
+        # Which rows of its source a part has: all of a given one, or those that the split picked.
+        self.picks = {p: 0 if p in given else zlib.crc32(np.packbits(member[cut]).data) for p, member in members.items()}
+        for part, size in self.sizes.items():
+            require(size, f"The split by {split.method(data)} leaves no {part} rows of {len(parts):,}; see data.split.")
+        for chunk, end in enumerate(np.cumsum(self.heights)):
+            span = slice(end - self.heights[chunk], end)
+            marks = {PART: parts[span]} | ({} if time is None else {TIME: time[span]})
+            pl.DataFrame(marks).write_parquet(self._file("marks", chunk), compression="lz4")
+
+    def _file(self, kind: str, chunk: int) -> Path:
+        return self.folder / f"{kind}-{chunk}.parquet"
+
+    def _scan(self, chunks: range) -> pl.LazyFrame:
+        files = ([self._file(kind, chunk) for chunk in chunks] for kind in ("text", "marks"))
+        return pl.concat([pl.scan_parquet(paths, glob=False) for paths in files], how="horizontal")
+
+    def _text(self, column: str) -> Iterator[pl.DataFrame]:
+        for chunk in range(len(self.heights)):
+            yield pl.read_parquet(self._file("text", chunk), columns=[SOURCE, LINE, column], glob=False)
+
+    def _gather(self, pieces: Iterator[pl.Series]) -> Array:
+        whole, start = np.empty(sum(self.heights), np.int64), 0
+        for piece in pieces:
+            whole[start : start + len(piece)] = piece.to_numpy()
+            start += len(piece)
+        return whole
+
+    def part(self, name: str) -> pl.LazyFrame:
+        return self._scan(range(len(self.heights))).filter(pl.col(PART) == PARTS.index(name))
+
+    def chunks(self, label: str) -> Iterator[pl.DataFrame]:
+        for chunk in progress(range(len(self.heights)), label):
+            yield self._scan(range(chunk, chunk + 1)).collect()
+
+    def sample(self) -> pl.DataFrame:
+        """Training rows from all through the table; which ones depends on nothing but their number."""
+        train, rows = self.part("train"), self.sizes["train"]
+        wanted = min(_SAMPLE_CELLS // len(train.collect_schema()), 200_000)
+        if rows <= wanted:
+            return train.collect()
+        picks = np.sort(np.random.default_rng(0).choice(rows, wanted, replace=False))
+        pieces, start = [], 0
+        for chunk in self.chunks("sampling"):
+            chunk = chunk.filter(pl.col(PART) == 0)
+            low, high = np.searchsorted(picks, [start, start + chunk.height])
+            # The round trip lets go of the chunk's text, which a selection would keep alive.
+            pieces.append(pl.DataFrame(chunk[picks[low:high] - start].to_arrow(compat_level=pl.CompatLevel.oldest())))
+            start += chunk.height
+        return pl.concat(pieces, rechunk=True)

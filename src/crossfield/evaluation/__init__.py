@@ -1,0 +1,1 @@
+"""Metrics, calibration, intervals and the report. Nothing here imports torch."""

@@ -1,0 +1,38 @@
+from typing import Literal
+
+from torch import Tensor, nn
+
+from crossfield.models import products
+from crossfield.models.base import Network
+from crossfield.models.layers import Head
+from crossfield.schema import Layout
+
+Product = Literal["factorized", "pairs", "superposition", "kernel", "none"]
+
+
+class PNN(Network):
+    """Product-based neural network (Qu et al., ICDM 2016): `l1 = relu(l_z + l_p + b1)`, then an MLP.
+
+    An inner product makes it IPNN, an outer product OPNN, and one of each PNN*.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        *,
+        dim: int,
+        hidden: list[int],
+        dropout: float,
+        product: Product | list[Product],
+        rank: int = 1,
+    ) -> None:
+        super().__init__(layout, width=dim)
+        self.head = Head(hidden, dropout)
+        self.l_z = nn.Linear(layout.fields * dim, hidden[0])
+        forms = [product] if isinstance(product, str) else product
+        self.l_p = nn.ModuleList(
+            products.build(form, layout.fields, dim, hidden[0], rank) for form in forms if form != "none"
+        )
+
+    def score(self, f: Tensor) -> Tensor:
+        return self.head(sum((l_p(f) for l_p in self.l_p), start=self.l_z(f.flatten(1))))

@@ -1,0 +1,72 @@
+"""Predicts and evaluates files of any size."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from crossfield.console import progress, say
+from crossfield.data import sink, sources
+from crossfield.data.cells import LINE, SOURCE
+from crossfield.data.table import LABEL, RATING, TargetReader, may_omit_columns, require_columns
+from crossfield.errors import require
+from crossfield.evaluation import metrics
+from crossfield.serving.model import Model
+from crossfield.settings import Evaluation
+
+
+def read_rows(model: Model, source: str) -> Iterator[pl.DataFrame]:
+    """The rows of a source, read as the model's training data was. All chunks have the columns of the first."""
+    encoder, first = model.encoder, None
+    targets = [name for name in (encoder.roles.label, encoder.roles.rating) if name]
+    chunks = sources.read(sources.find_files(source), encoder.format, [*encoder.columns, *targets], targets)
+    for rows in progress(chunks, "scoring"):
+        first = rows.clear() if first is None else first
+        late = set(rows.columns) - set(first.columns)
+        absent = set() if may_omit_columns(rows) else set(first.columns) - set(rows.columns)
+        require(not late | absent, f"{rows[SOURCE][0]} {rows[LINE][0]}: the columns change here: {sorted(late | absent)}.")
+        yield pl.concat([first, rows], how="diagonal_relaxed")
+    require(first is not None, f"{source} has no rows.")
+
+
+def predict_file(model: Model, source: str, out: Path) -> None:
+    require(out.resolve() not in map(Path.resolve, sources.find_files(source)), f"--out would replace the input, {out}.")
+    unseen: Counter[str] = Counter()
+    scored = (
+        rows.drop(SOURCE, LINE).with_columns(**model.predict_clean(model.encoder.clean(rows), unseen))
+        for rows in read_rows(model, source)
+    )
+    say(f"Wrote {sink.write(scored, out):,} rows to {out}.")
+    _report(unseen)
+
+
+def evaluate_file(model: Model, source: str, options: Evaluation) -> dict[str, float]:
+    roles, catalogue = model.encoder.roles, model.catalogue
+    targets, chunks = TargetReader(roles, model.encoder.decimal), []
+    unseen: Counter[str] = Counter()
+    for raw in read_rows(model, source):
+        rows = targets(model.encoder.clean(raw, also=tuple(roles.columns.values())))
+        if LABEL not in rows.columns and not (RATING in rows.columns and model.outputs.rating):
+            require_columns(raw, {str(roles.label or roles.rating): "the truth to score against"})
+        columns = model.predict_clean(rows, unseen) | {name[1:]: rows[name] for name in (LABEL, RATING) if name in rows}
+        if roles.user:
+            columns["group"] = rows[roles.user].hash()
+        if catalogue:
+            columns["user"] = catalogue.find_users(rows[str(roles.user)])
+            columns["item"] = catalogue.find_items(rows[str(roles.item)])
+        chunks.append(pl.DataFrame(columns))
+    _report(unseen)
+    scored = pl.concat(chunks)
+    figures = {"rows": scored.height, **metrics.figures(scored)}
+    if catalogue:
+        from crossfield.serving.ranking import Ranking
+
+        ranking = Ranking(catalogue, scored, None, options)
+        figures |= ranking.of_model(model) | {f"popularity_{name}": v for name, v in ranking.of_popularity().items()}
+    return figures
+
+
+def _report(unseen: Counter[str]) -> None:
+    counts = ", ".join(f"{name} {count:,}" for name, count in unseen.items() if count)
+    say(f"Unseen or rare values, scored with their field's fallback: {counts or 'none'}.")

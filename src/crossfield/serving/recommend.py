@@ -1,0 +1,98 @@
+"""Top items for raw user ids."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from crossfield.data import cells
+from crossfield.data.catalogue import Catalogue, Seen
+from crossfield.data.encoder import Encoder, Lookup
+from crossfield.data.sources import from_frame, from_objects
+from crossfield.data.table import join_sides, require_columns
+from crossfield.errors import CrossfieldError, require
+from crossfield.schema import Array, column_name
+from crossfield.serving.model import Model
+from crossfield.serving.top_k import top_k
+
+
+def recommend(
+    model: Model, users: Any, k: int, candidates: Any, context: dict[str, Any] | None, seen: Any, keep_seen: bool
+) -> Iterator[pl.DataFrame]:
+    catalogue, encoder = model.catalogue, model.encoder
+    if catalogue is None:
+        raise CrossfieldError("To recommend, a model must be trained with data.user and data.item.")
+    require(k > 0, "k must be at least 1.")
+    user, item = str(encoder.roles.user), str(encoder.roles.item)
+    user_rows = _complete(users, catalogue.users, encoder)
+    item_rows = _complete(candidates, catalogue.items, encoder).unique(item, keep="first", maintain_order=True)
+    require(user_rows.height and item_rows.height, "There must be at least one user and one candidate.")
+    for name, value in (context or {}).items():
+        settable = [*catalogue.users.columns[1:]]
+        require(column_name(name) in settable, f"'{name}' is not context. This model takes: {settable or 'none'}.")
+        setting = cells.as_text(cells.placed(from_objects(name, [value]).to_frame(), "context", 1))
+        user_rows = user_rows.with_columns(pl.lit(setting[0, -1], pl.String).alias(column_name(name)))
+
+    histories = [] if keep_seen else [(catalogue.find_users(user_rows[user]), catalogue.seen, catalogue.items[item])]
+    if seen is not None:
+        histories.append(_history(cells.placed(from_frame(seen), "seen, row", 1), user_rows[user], user, item))
+    find = Lookup(item_rows[item].fill_null(""))
+    places = [find(names) for _, _, names in histories]
+
+    def excluded(block: Array) -> tuple[Array, Array]:
+        rows, items = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
+        for (codes, history, _), place in zip(histories, places, strict=True):
+            row, code = history.pairs(codes[block])
+            among = place[code]
+            rows.append(row[among >= 0])
+            items.append(among[among >= 0])
+        return np.concatenate(rows), np.concatenate(items)
+
+    start = 0
+    for best, scores in top_k(model, *encode_sides(encoder, catalogue, user_rows, item_rows), k, excluded):
+        row, rank = np.nonzero(best >= 0)
+        names = {user: user_rows[user].gather(start + row), "rank": rank + 1, item: item_rows[item].gather(best[row, rank])}
+        yield pl.DataFrame(names | model.outputs(scores[row, rank]))
+        start += len(best)
+
+
+def encode_sides(
+    encoder: Encoder, catalogue: Catalogue, users: pl.DataFrame, items: pl.DataFrame
+) -> tuple[Array, Array, Array]:
+    """Ids for users and for items, of equal width, and which slots belong to the item."""
+
+    def encode(rows: pl.DataFrame, other: pl.DataFrame, source: str, width: int) -> Array:
+        filler = [pl.lit(other[name][0], pl.String).alias(name) for name in other.columns if name not in rows.columns]
+        return encoder.encode(cells.placed(rows.with_columns(filler), source, 1), width)
+
+    layout = encoder.layout
+    user_ids, item_ids = encode(users, items, "user", 1), encode(items, users, "candidate", 1)
+    if user_ids.shape[1] != item_ids.shape[1]:
+        width = (max(user_ids.shape[1], item_ids.shape[1]) - layout.single) // layout.multi
+        user_ids, item_ids = encode(users, items, "user", width), encode(items, users, "candidate", width)
+    is_items = [field.name in catalogue.items.columns for field in encoder.fields]
+    return user_ids, item_ids, np.repeat(is_items, np.diff(layout.slot_starts(user_ids.shape[1])))
+
+
+def _complete(asked: Any, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
+    """The rows asked for. A column that they lack comes from a side table, or else from the latest training row."""
+    if asked is None:
+        return known
+    key = known.columns[0]
+    if not hasattr(asked, "columns"):
+        asked = from_objects(key, [asked] if isinstance(asked, str | int) else list(asked)).to_frame()
+    raw = cells.placed(from_frame(asked), "row", 1)
+    require_columns(raw, {key: "the ids to use"})
+    rows = join_sides(cells.as_text(raw, set(known.columns)), [*encoder.sides.values(), known]).select(known.columns)
+    if (time := encoder.roles.time) in known.columns:  # a new user has no latest row
+        rows = rows.with_columns(pl.col(str(time)).fill_null(pl.lit(known[str(time)][-1])))
+    return rows
+
+
+def _history(raw: pl.DataFrame, asked: pl.Series, user: str, item: str) -> tuple[Array, Seen, pl.Series]:
+    require_columns(raw, dict.fromkeys((user, item), "seen pairs need it"))
+    pairs = cells.as_text(raw, {user, item}).fill_null("")
+    users, items = pairs[user].unique(), pairs[item].unique()
+    find_users = Lookup(users)
+    return find_users(asked), Seen.from_pairs(find_users(pairs[user]), Lookup(items)(pairs[item]), len(users)), items

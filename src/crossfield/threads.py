@@ -1,0 +1,29 @@
+"""Torch's thread count governs all of training, so a launcher that limits it limits everything."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import numba
+import torch
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def match_torch_threads() -> None:
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    torch.set_num_threads(threads)  # starting Numba's pool resets the OpenMP count that the two share
+
+
+def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> list[R]:
+    """For kernels that release the GIL."""
+    threads = torch.get_num_threads()
+    return list(_pool(threads).map(work, tasks) if threads > 1 else map(work, tasks))
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads)

@@ -1,0 +1,1 @@
+"""Lightning modules that fit the models, and their kernels."""

@@ -1,0 +1,81 @@
+"""What the solvers of matrix factorization share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crossfield.errors import require
+from crossfield.models.mf import MF
+from crossfield.schema import FALLBACK, Array
+from crossfield.training.solver import Problem, Solver
+
+RATING = np.dtype([("user", np.int32), ("item", np.int32), ("target", np.float32)])
+
+
+class Factorization(Solver):
+    """Minimises the squared error plus, for a user or item with n ratings, `(prior + l2 * n) * |vector|^2` and
+    `(bias_prior + bias_l2 * n) * bias^2`.
+
+    Targets are scaled to unit variance, so the same settings suit stars, percentages and clicks. A Lightning step is
+    one whole epoch.
+    """
+
+    needs: tuple[str, ...] = ("user", "item")
+    vectors: Tensor
+    biases: Tensor
+
+    def __init__(self, model: MF, problem: Problem, ridge: list[list[float]], init_std: float) -> None:
+        super().__init__(model, problem)
+        require(np.min(ridge) >= 0, "model.solver: a penalty is negative.")
+        self.automatic_optimization = False
+        self.target = "rating" if "rating" in problem.train else "label"
+        self.biased, self.ridge, self.loss = model.biased, np.array(ridge), 0.0
+        targets = problem.train[self.target]
+        self.mean, self.scale = float(targets.mean(dtype=float)), float(targets.std(dtype=float)) or 1.0
+        self.plain_loss = self.scale**2
+
+        self.counts = problem.counts[: len(model.vectors)]
+        self.penalties = np.stack([np.ones(len(self.counts)), self.counts], axis=1) @ self.ridge.T  # [vector, bias]
+        start = np.random.default_rng(problem.seed).standard_normal(model.vectors.shape, np.float32) * init_std
+        # Torch aligns its memory to cache lines, which NumPy does not.
+        self.register_buffer("vectors", torch.from_numpy(start * (self.counts > 0)[:, None]).clone())
+        self.register_buffer("biases", torch.zeros(len(self.counts)))
+
+    def read_ratings(self) -> Array:
+        train = self.problem.train
+        ratings, start = np.empty(len(train), RATING), 0
+        for ids in train.id_blocks():
+            block = ratings[start : start + len(ids)]
+            block["user"], block["item"] = ids[:, 0], ids[:, 1]
+            block["target"] = (train[self.target][start : start + len(ids)] - self.mean) / self.scale
+            start += len(ids)
+        return ratings
+
+    def run_epoch(self) -> float:
+        """Returns the summed loss."""
+        raise NotImplementedError
+
+    def final_weights(self) -> tuple[Tensor, Tensor]:
+        return self.vectors, self.biases
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def batches(self) -> Iterator[int]:
+        yield self.epoch
+
+    def training_step(self, _: int) -> None:
+        self.loss = self.run_epoch() * self.scale**2 / len(self.problem.train)
+
+    def epoch_loss(self) -> float:
+        return self.loss
+
+    def export(self, model: MF) -> None:
+        vectors, biases = self.final_weights()
+        torch.mul(vectors, self.scale**0.5, out=model.vectors)
+        torch.mul(biases, self.scale, out=model.biases)
+        model.vectors[[offset + FALLBACK for offset in model.layout.offsets[:2]]] = 0
+        model.mean.fill_(self.mean)
+        model.ridge.copy_(torch.from_numpy(self.ridge * [[self.scale], [1]]))

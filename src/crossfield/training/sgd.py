@@ -1,0 +1,106 @@
+"""Matrix factorization by stochastic gradient descent, shuffled or time-deterministic."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crossfield.errors import require
+from crossfield.models.mf import MF
+from crossfield.schema import Array
+from crossfield.training import sgd_kernels
+from crossfield.training.factorization import Factorization
+from crossfield.training.solver import Problem
+from crossfield.threads import in_threads
+
+
+class SGD(Factorization):
+    """Ratings fall in a grid by user and item. The blocks of a diagonal share neither, so threads take them with no
+    locks, and the result does not depend on how many threads there are."""
+
+    def __init__(
+        self,
+        model: MF,
+        problem: Problem,
+        *,
+        lr: float,
+        bias_lr: float,
+        lr_decay: float,
+        l2: float,
+        prior: float,
+        bias_l2: float,
+        bias_prior: float,
+        init_std: float,
+    ) -> None:
+        super().__init__(model, problem, [[prior, l2], [bias_prior, bias_l2]], init_std)
+        require(lr > 0 and bias_lr >= 0 and 0 < lr_decay <= 1, "model.solver: lr and lr_decay must be above 0.")
+        self.lr, self.bias_lr, self.lr_decay = lr, bias_lr * self.biased, lr_decay
+        self.shares = (self.penalties / np.maximum(self.counts, 1)[:, None]).astype(np.float32)  # for each rating
+        self.grid = 8 if len(problem.train) < 2**25 else 32
+        ratings, starts = sgd_kernels.sort_into_blocks(self.read_ratings(), self.grid)
+        self.blocks = np.split(ratings, starts[1:-1])
+        self.visit(sgd_kernels.shuffled(ratings[:0], 1), self.vectors, self.biases, 0, 0)  # compiles, off the clock
+
+    def visit(self, ratings: Array, vectors: Tensor, biases: Tensor, lr: float, bias_lr: float) -> float:
+        rates = np.float32(lr), np.float32(bias_lr)
+        return sgd_kernels.visit(ratings, vectors.numpy(), biases.numpy(), self.shares, *rates, (0,) * vectors.shape[1])
+
+    def rates(self) -> tuple[float, float]:
+        return self.lr * self.lr_decay**self.epoch, self.bias_lr * self.lr_decay**self.epoch
+
+    def run_epoch(self) -> float:
+        rng = np.random.default_rng([self.problem.seed, self.epoch, 1])
+        seeds, columns = rng.integers(2**63, size=self.grid**2), rng.permutation(self.grid)
+
+        def visit_block(block: int) -> float:
+            ratings = sgd_kernels.shuffled(self.blocks[block], seeds[block])
+            return self.visit(ratings, self.vectors, self.biases, *self.rates())
+
+        loss = 0.0
+        for shift in rng.permutation(self.grid):
+            diagonal = [row * self.grid + columns[(row + shift) % self.grid] for row in range(self.grid)]
+            loss += sum(in_threads(visit_block, sorted(diagonal, key=lambda block: -len(self.blocks[block]))))
+        return loss
+
+
+class TimeSGD(SGD):
+    """Shuffled epochs, then closing passes that visit the latest ratings last (Chen et al., KDD Cup 2011).
+
+    The closing passes run on a copy after every epoch, so each epoch is judged as if the run ended there.
+    """
+
+    needs = ("user", "item", "time")
+
+    def __init__(
+        self,
+        model: MF,
+        problem: Problem,
+        *,
+        order: Literal["user", "global"],
+        closing_passes: int | Literal["all"],
+        closing_lr: float,
+        closing_bias_lr: float,
+        recent_epochs: int,
+        recent_ratings: int,
+        **shuffled: float,
+    ) -> None:
+        super().__init__(model, problem, **shuffled)
+        self.every_epoch = closing_passes == "all"
+        self.closing_rates = closing_lr, closing_bias_lr * self.biased
+        ratings = self.read_ratings()[np.argsort(problem.train["time"], kind="stable")]
+        from_end = sgd_kernels.ranks_from_end(ratings, len(self.counts))
+        self.ordered = ratings[np.argsort(-from_end, kind="stable")] if order == "user" else ratings
+        recent = ratings[from_end < recent_ratings][np.argsort(-from_end[from_end < recent_ratings], kind="stable")]
+        self.closing = [self.ordered] * (0 if closing_passes == "all" else closing_passes) + [recent] * recent_epochs
+
+    def run_epoch(self) -> float:
+        if self.every_epoch:
+            return self.visit(self.ordered, self.vectors, self.biases, *self.rates())
+        return super().run_epoch()
+
+    def final_weights(self) -> tuple[Tensor, Tensor]:
+        vectors, biases = torch.clone(self.vectors), torch.clone(self.biases)
+        for ratings in self.closing:
+            self.visit(ratings, vectors, biases, *self.closing_rates)
+        return vectors, biases
