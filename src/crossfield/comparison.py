@@ -1,16 +1,30 @@
 """From finished runs to a leaderboard on disk and in MLflow."""
 
+import tempfile
 from pathlib import Path
 
 import polars as pl
 
 from crossfield import files, tracking
 from crossfield.data import sink
+from crossfield.errors import require
 from crossfield.evaluation import report, tables
 from crossfield.evaluation.leaderboard import Leaderboard
-from crossfield.evaluation.scored import Scored
+from crossfield.evaluation.scored import LEFT_OUT, Scored
 from crossfield.schema import Json
 from crossfield.settings import Evaluation
+
+
+def gather(models: list[Path], options: Evaluation) -> Leaderboard:
+    """The leaderboard of the pipeline's stage outputs."""
+    reasons = [
+        f"Left out: {(folder / LEFT_OUT).read_text('utf-8')}" for folder in models if (folder / LEFT_OUT).exists()
+    ]
+    runs = [Scored(seed) for folder in models for seed in sorted(folder.glob("seed*"))]
+    require(runs, "\n".join(["The data allows none of the pipeline's models.", *reasons]))
+    board = Leaderboard(runs, options.resamples)
+    board.notes += reasons
+    return board
 
 
 def crown(board: Leaderboard, folder: Path, options: Evaluation, experiment: str) -> None:
@@ -26,7 +40,6 @@ def crown(board: Leaderboard, folder: Path, options: Evaluation, experiment: str
         parts = [read_model(run.folder) for run in runs]
         widest = max(parts, key=lambda part: len(part.encoder.fields))
         models["blend"] = Model("blend", widest.encoder, [part.members[0] for part in parts], outputs, widest.catalogue)
-        models["blend"].save(folder / "blend" / "model")
 
     if catalogue := next(iter(models.values())).catalogue:
         ranking = Ranking(catalogue, board.truth["test"], board.truth["valid"], options)
@@ -36,15 +49,16 @@ def crown(board: Leaderboard, folder: Path, options: Evaluation, experiment: str
         if board.popularity:
             board.notes.append(f"Top-k ranks {catalogue.items.height:,} items for {len(ranking.users):,} test users.")
 
-    with tracking.opened(experiment) as store:
+    with tracking.opened(experiment) as store, tempfile.TemporaryDirectory(dir=folder) as scratch:
         run_ids = {run.folder: store.log_finished(run) for e in board.entries if e.kind == "model" for run in e.runs}
         if board.blend:
-            blend = _record_blend(board, folder / "blend")
+            models["blend"].save(Path(scratch) / "model")
+            blend = _record_blend(board, Path(scratch))
             run_ids[blend.folder] = store.log_finished(blend)
         best_seed = max(board.winner.runs, key=lambda run: run.record["merit"])
         champion = blend if board.winner.kind == "blend" else best_seed
         board.notes.append(f"The winner is registered as {store.register_champion(run_ids[champion.folder])}")
-    read_model(champion.folder).save(folder / "champion")
+        read_model(champion.folder).save(folder / "champion")
 
 
 def _record_blend(board: Leaderboard, folder: Path) -> Scored:
@@ -60,9 +74,10 @@ def _record_blend(board: Leaderboard, folder: Path) -> Scored:
     return Scored.write(folder, record, {}, {"valid": entry.valid, "test": entry.test})
 
 
-def publish(board: Leaderboard, folder: Path, data_name: str, experiment: str) -> str:
+def publish(board: Leaderboard, folder: Path, experiment: str) -> str:
     """Writes the leaderboard's files into `folder`, logs them, and returns the text for the terminal."""
     records = tables.as_records(board)
+    data_name = next(entry for entry in board.entries if entry.runs).runs[0].record["config"]["data"]["name"]
     sink.write([pl.DataFrame(records)], folder / "leaderboard.csv")
     headline = [*tables.TITLES, "train_seconds", *board.popularity]
     files.write_json(folder / "metrics.json", {r["model"]: {k: r[k] for k in headline if k in r} for r in records})
@@ -72,7 +87,10 @@ def publish(board: Leaderboard, folder: Path, data_name: str, experiment: str) -
     text = tables.as_text(board)
     (folder / "leaderboard.txt").write_text(text, "utf-8")
 
-    with tracking.opened(experiment) as store, store.run(f"leaderboard-{data_name}", {}, {"kind": "leaderboard"}) as run:
+    with (
+        tracking.opened(experiment) as store,
+        store.run(f"leaderboard-{data_name}", {}, {"kind": "leaderboard"}) as run,
+    ):
         run.tag({"winner": board.winner.name, "mlflow.note.content": tables.verdict(board.contests[0])})
         run.upload(*(folder / name for name in ("report.html", "leaderboard.csv", "leaderboard.txt")))
     return text

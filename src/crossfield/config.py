@@ -17,9 +17,10 @@ from omegaconf.errors import OmegaConfBaseException
 from crossfield import files, project, settings
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import PARTS, Json, flatten
-from crossfield.settings import Run
+from crossfield.settings import Data, Evaluation, Run
 
 SAMPLE = "data/sample"
+OPEN_SECTIONS = ("data.fields.", "trainer.")  # these take keys that conf/ does not list
 _NOT_FOR_A_RUN = ("hydra", "pipeline", "evaluation", "trial")
 
 
@@ -27,10 +28,10 @@ def folder() -> Path:
     return (project.workspace() if project.is_project(project.workspace()) else project.TEMPLATE) / "conf"
 
 
-def search_path() -> list[str]:
+def extra_folders() -> list[Path]:
     """Outside a project, a `conf/` in the working folder adds to the package's, as a sweep's best settings do."""
     local = project.workspace() / "conf"
-    return [f"hydra.searchpath=[{quoted(f'file://{local}')}]"] if local.is_dir() and local != folder() else []
+    return [local] if local.is_dir() and local != folder() else []
 
 
 def quoted(text: str) -> str:
@@ -50,7 +51,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def unknown_key(key: str, known: Json) -> str:
-    if key.startswith(("data.fields.", "trainer.")):
+    if key.startswith(OPEN_SECTIONS):
         return f"To add the setting '{key}', write +{key}=..."
     close = difflib.get_close_matches(key, flatten(known), 1)
     return f"There is no setting '{key}' here." + (f" Did you mean '{close[0]}'?" if close and close[0] != key else "")
@@ -58,7 +59,8 @@ def unknown_key(key: str, known: Json) -> str:
 
 def load(overrides: Iterable[str]) -> DictConfig:
     with plain_errors(), hydra.initialize_config_dir(str(folder()), version_base="1.3"):
-        return hydra.compose("config", [*overrides, *search_path()])
+        search = [f"hydra.searchpath=[{quoted(f'file://{extra}')}]" for extra in extra_folders()]
+        return hydra.compose("config", [*overrides, *search])
 
 
 def plain(config: DictConfig) -> Json:
@@ -68,6 +70,10 @@ def plain(config: DictConfig) -> Json:
 
 def _resolved(value: Any) -> Any:
     return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+
+def evaluation(config: Json) -> Evaluation:
+    return settings.parse(Evaluation, config["evaluation"], "evaluation.")
 
 
 def to_run(config: Json) -> Run:
@@ -80,8 +86,12 @@ def to_run(config: Json) -> Run:
         model["dim"] = values["fm"]["dim"]
     if model.get("init") == "fm":
         fm = {key: value for key, value in values["fm"].items() if key != "search"} | {"dim": model["dim"]}
-    data = values["data"] | {key: _locate(str(values["data"][key])) for key in ("path", *PARTS) if values["data"].get(key)}
-    return settings.parse(Run, values | {"model": model, "fm": fm, "data": data})
+    return settings.parse(Run, values | {"model": model, "fm": fm, "data": to_data(values["data"])})
+
+
+def to_data(data: Json) -> Data:
+    sources = {key: _locate(str(data[key])) for key in ("path", *PARTS) if data.get(key)}
+    return settings.parse(Data, data | sources, "data.")
 
 
 def _locate(source: str) -> str:
@@ -109,7 +119,10 @@ def compose(overrides: Iterable[str], rows: Any = None) -> Run:
     from crossfield.data.sources import from_frame
 
     frame = from_frame(rows)
-    path = project.cache("frames") / f"{files.digest(frame.columns, str(frame.dtypes), frame.hash_rows().implode().hash()[0])}.parquet"
+    path = (
+        project.cache("frames")
+        / f"{files.digest(frame.columns, str(frame.dtypes), frame.hash_rows().implode().hash()[0])}.parquet"
+    )
     with FileLock(path.with_suffix(".lock")), files.writing(path) as partial:
         frame.write_parquet(partial)
     chosen = [override for override in overrides if override.startswith("data=")] or ["data=table"]

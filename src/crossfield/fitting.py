@@ -60,7 +60,9 @@ class Fitting:
             assert isinstance(self.member.module, base.Network) and isinstance(self.fm, base.Network)
             self.member.module.start_from(self.fm)
         problem = Problem(dataset.train, dataset.counts, run.seed, run.fit.batch_size, run.fit.negative_rate)
-        self.solver = kind(self.member.module, problem, **settings.arguments(kind, run.model["solver"], "model.solver."))
+        self.solver = kind(
+            self.member.module, problem, **settings.arguments(kind, run.model["solver"], "model.solver.")
+        )
 
     def fit(self, listener: Listener) -> tuple[Model, Record]:
         """Trains with early stopping, and keeps the best epoch."""
@@ -102,7 +104,10 @@ class Fitting:
         predicted, found = self._outputs(scores)(scores), {}
         if (probability := predicted.get("click_probability")) is not None:
             label = valid["label"]
-            found |= {"valid_auc": metrics.auc(label, probability), "valid_log_loss": metrics.log_loss(label, probability)}
+            found |= {
+                "valid_auc": metrics.auc(label, probability),
+                "valid_log_loss": metrics.log_loss(label, probability),
+            }
         if "predicted_rating" in predicted:
             found["valid_rmse"] = metrics.rmse(valid["rating"], predicted["predicted_rating"])
         return -found["valid_rmse"] if objective(self.run) == "rmse" else found["valid_auc"], found
@@ -112,7 +117,9 @@ def _scores(module: base.Model, part: Part, trainer: Trainer | None = None) -> A
     """[rows, 1]. Ranks take turns at the blocks and then add up, which is exact, since the others leave zeros."""
     rank, ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
     blocks = enumerate(part.id_blocks())
-    scores = np.concatenate([score(module, ids) if n % ranks == rank else np.zeros(len(ids), np.float32) for n, ids in blocks])
+    scores = np.concatenate(
+        [score(module, ids) if n % ranks == rank else np.zeros(len(ids), np.float32) for n, ids in blocks]
+    )
     if trainer and ranks > 1:
         shared = torch.from_numpy(scores).to(trainer.strategy.root_device)
         scores = trainer.strategy.reduce(shared, reduce_op="sum").cpu().numpy()

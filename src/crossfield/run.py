@@ -14,7 +14,7 @@ from crossfield.console import importing, redact, say
 from crossfield.data.dataset import Dataset
 from crossfield.data.prepare import prepared
 from crossfield.errors import CrossfieldError
-from crossfield.evaluation.scored import Scored
+from crossfield.evaluation.scored import LEFT_OUT, Scored
 from crossfield.schema import Json
 from crossfield.settings import Run
 
@@ -28,7 +28,6 @@ with importing():
 
 if TYPE_CHECKING:
     from crossfield.models.base import Model as Module
-
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,9 @@ class Job:
             with self._tracked() if self.leads else nullcontext() as live:
                 work = self.fitting()
                 model, record = work.fit(lambda history: bool(live and live.follow(history)))
-                refitted = self.fitting(refit=True).refit(record.best_epoch, model.outputs) if self.run.fit.refit else None
+                refitted = (
+                    self.fitting(refit=True).refit(record.best_epoch, model.outputs) if self.run.fit.refit else None
+                )
                 result = Result(model, {}, self.out, None)
                 if live:
                     scored = self._save(model, refitted, record, live.id)
@@ -132,18 +133,43 @@ class Job:
         facts |= {"train_seconds": record.seconds + self.fm_seconds, "merit": record.best_merit}
         facts |= {"best_epoch": record.best_epoch, "epochs": len(record.history), "history": record.history}
         scored = Scored.write(self.out, facts | {"config": _redacted(self.config), "data": self.dataset.summary}, parts)
-        shown = ", ".join(f"{k} {v:.4f}" for k, v in scored.record["metrics"]["test"].items() if k in ("auc", "log_loss", "rmse"))
-        say(f"{self.name}: kept epoch {record.best_epoch} of {len(record.history)}, {record.seconds:.1f} s; test {shown}")
+        shown = ", ".join(
+            f"{k} {v:.4f}" for k, v in scored.record["metrics"]["test"].items() if k in ("auc", "log_loss", "rmse")
+        )
+        say(
+            f"{self.name}: kept epoch {record.best_epoch} of {len(record.history)}, {record.seconds:.1f} s; test {shown}"
+        )
         return scored
 
 
 def _redacted(value: Json) -> Json:
-    return {k: _redacted(v) if isinstance(v, dict) else redact(v) if isinstance(v, str) else v for k, v in value.items()}
+    return {
+        k: _redacted(v) if isinstance(v, dict) else redact(v) if isinstance(v, str) else v for k, v in value.items()
+    }
 
 
-def train(run: Run) -> Result:
-    job = Job(run)
+def train(run: Run, dataset: Dataset | None = None) -> Result:
+    job = Job(run, dataset)
     with job.alone():
         result = job.train()
         job.tidy()
     return result
+
+
+def train_seeds(runs: list[Run], dataset: Dataset, folder: Path, after: Path) -> None:
+    """A pipeline stage. A model that the data does not allow leaves the reason, and nothing else."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if reason := fitting.obstacle(runs[0]):
+        (folder / LEFT_OUT).write_text(reason, "utf-8")
+        return say(f"Left out: {reason}")
+    jobs = []
+    for run in runs:
+        fm = Scored(after / f"seed{run.seed}")
+        # An FM of another size cannot be a start, so the job then trains its own.
+        fits = run.fm and fm.folder.exists() and fm.record["config"]["model"]["dim"] == run.fm["dim"]
+        changes = {"out": str(folder / f"seed{run.seed}")} | ({"fm": fm.record["config"]["model"]} if fits else {})
+        jobs.append(Job(run.model_copy(update=changes), dataset, fm.folder if fits else None))
+        with jobs[-1].alone():
+            jobs[-1].train()
+    for job in jobs:  # only now: DVC discards the finished seeds of a stage that is killed
+        job.tidy()

@@ -115,7 +115,9 @@ class Data(Roles):
     def _is_complete(self) -> Self:
         require(self.path or self.train, "Set data.path, or data.train, data.valid and data.test.")
         require(self.train or not (self.valid or self.test), "data.valid and data.test need data.train.")
-        require(not (self.path and self.train), "Set data.path or data.train, not both; data=table starts with neither.")
+        require(
+            not (self.path and self.train), "Set data.path or data.train, not both; data=table starts with neither."
+        )
         require(self.label or self.rating, "Set data.label or data.rating to the column to predict.")
         require(self.liked is None or self.rating, "data.liked needs data.rating.")
         require(self.time or not self.calendar, "data.calendar needs data.time.")
@@ -126,7 +128,9 @@ class Data(Roles):
         for name in (self.user, self.item):
             require(name not in self.ignore, f"data.ignore: '{name}' is the user or the item; set that role to null.")
             listed = self.fields.get(name or "")
-            require(not listed or listed.kind == "categorical", f"data.fields: '{name}' is an id, so it is categorical.")
+            require(
+                not listed or listed.kind == "categorical", f"data.fields: '{name}' is an id, so it is categorical."
+            )
         return self
 
 

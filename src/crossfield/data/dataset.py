@@ -55,7 +55,11 @@ class PartWriter:
         for name, values in arrays.items():
             with (self.folder / f"{name}.npy").open("ab") as file:
                 if file.tell() == 0:
-                    header = {"descr": values.dtype.str, "fortran_order": False, "shape": (self.rows, *values.shape[1:])}
+                    header = {
+                        "descr": values.dtype.str,
+                        "fortran_order": False,
+                        "shape": (self.rows, *values.shape[1:]),
+                    }
                     np.lib.format.write_array_header_1_0(file, header)
                 file.write(np.ascontiguousarray(values).data)
 

@@ -12,9 +12,10 @@ import polars as pl
 
 from crossfield.data import cells, times
 from crossfield.data.table import join_sides, require_columns
+from crossfield.errors import require
 from crossfield.files import read_json, write_json
-from crossfield.schema import FALLBACK, PADDING, Array, Field, Layout
-from crossfield.settings import Format, Roles
+from crossfield.schema import FALLBACK, PADDING, Array, Field, Json, Layout
+from crossfield.settings import Format, Roles, parse
 
 MAX_CELL_VALUES = 1_000
 
@@ -32,7 +33,9 @@ class Lookup:
             missed = found.is_null().arg_true()
             text = pl.first()
             other = pl.when(text.str.ends_with(".0")).then(text.str.strip_suffix(".0")).otherwise(text + ".0")
-            found = found.scatter(missed, texts.gather(missed).to_frame().select(other).select(self.position).to_series())
+            found = found.scatter(
+                missed, texts.gather(missed).to_frame().select(other).select(self.position).to_series()
+            )
         return found.fill_null(-1).to_numpy()
 
 
@@ -71,7 +74,25 @@ class Encoder:
     def example(self) -> dict[str, str]:
         """A row that can be encoded."""
         known = {name: values[0] for name, values in self.vocabularies.items() if len(values)}
-        return {name: "2020-01-31 12:00:00" if name == self.roles.time else known.get(name, "1") for name in self.required_columns}
+        return {
+            name: "2020-01-31 12:00:00" if name == self.roles.time else known.get(name, "1")
+            for name in self.required_columns
+        }
+
+    def reading(self, changes: dict[str, str]) -> "Encoder":
+        """This encoder for a file that is written another way. The keys are those of the data's settings."""
+        own = {"decimal": self.decimal, "time_format": self.time_format}
+        form: Json = self.format.model_dump()
+        for key, value in changes.items():
+            section, name = (
+                (form, key.removeprefix("data.format.")) if "format." in key else (own, key.removeprefix("data."))
+            )
+            require(name in section, f"Cannot set {key} here: only data.format.*, data.decimal and data.time_format.")
+            section[name] = None if value == "null" else value.strip("[]").split(",") if name == "columns" else value
+        require(own["decimal"] in (None, ".", ","), "data.decimal must be '.' or ','.")
+        return replace(
+            self, format=parse(Format, form, "data.format."), decimal=own["decimal"], time_format=own["time_format"]
+        )
 
     def for_ids_only(self) -> "Encoder":
         """An encoder of the user and the item alone, which gives them the same ids."""

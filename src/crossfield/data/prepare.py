@@ -23,7 +23,6 @@ from crossfield.schema import PARTS, Json
 from crossfield.settings import Data
 
 
-
 def _content(data: Data) -> dict[str, list[str]]:
     return {key: [files.file_digest(path) for path in paths] for key, paths in all_files(data).items()}
 
@@ -90,7 +89,9 @@ def _require_two_classes(staged: Staged, data: Data) -> None:
         label = f"'{data.label}'" if data.label else f"'{data.rating}' >= {data.liked:g}"
         for part in [part for part in staged.sizes if part != "test"]:
             classes = staged.part(part).select(pl.col(LABEL).unique()).collect(engine="streaming").to_series()
-            require(len(classes) == 2, f"The label {label} has only one class in the {part} rows: all are {classes[0]}.")
+            require(
+                len(classes) == 2, f"The label {label} has only one class in the {part} rows: all are {classes[0]}."
+            )
 
 
 def _known_users_and_items(staged: Staged, sample: pl.DataFrame, encoder: Encoder) -> dict[str, pl.DataFrame]:

@@ -35,5 +35,7 @@ def restore(project: Path, scratch: Path) -> None:
 
 def _dvc_hash(folder: Path) -> str:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    listing = [{"md5": hashlib.md5(f.read_bytes()).hexdigest(), "relpath": f.relative_to(folder).as_posix()} for f in files]
+    listing = [
+        {"md5": hashlib.md5(f.read_bytes()).hexdigest(), "relpath": f.relative_to(folder).as_posix()} for f in files
+    ]
     return hashlib.md5(json.dumps(listing).encode()).hexdigest() + ".dir"

@@ -1,8 +1,9 @@
 """Writes a stream of frames to one file, in the format that its name gives."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 from pyarrow import parquet
@@ -17,23 +18,32 @@ _FORMULA = r"^(\s*(?:=|[+\-@](?s:.*)[(!|]))"
 
 def write(frames: Iterable[pl.DataFrame], path: Path) -> int:
     """Returns the row count. The file appears whole or not at all."""
-    suffix, count = path.suffix.lower(), 0
+    suffix, heights = path.suffix.lower(), []
     require(suffix in _SUFFIXES, f"The name of {path} must end in one of {', '.join(_SUFFIXES)}.")
-    with files.writing(path) as partial, partial.open("wb") as file, ExitStack() as stack:
-        writer = None
+
+    def counted() -> Iterator[pl.DataFrame]:
         for rows in frames:
-            if suffix == ".parquet":
-                table = rows.cast({pl.Null: pl.String}).to_arrow()
-                writer = writer or stack.enter_context(parquet.ParquetWriter(file, table.schema))
-                writer.write_table(table.cast(writer.schema))
-            elif suffix == ".jsonl":
+            heights.append(rows.height)
+            yield rows
+
+    with files.writing(path) as partial, partial.open("wb") as file:
+        if suffix == ".parquet":
+            tables = (rows.cast({pl.Null: pl.String}).to_arrow() for rows in counted())
+            first = next(tables)
+            with parquet.ParquetWriter(file, first.schema) as writer:
+                for table in chain([first], tables):
+                    writer.write_table(table.cast(first.schema))
+        elif suffix == ".jsonl":
+            for rows in counted():
                 rows.write_ndjson(file)
-            else:
-                separator = "\t" if suffix == ".tsv" else ","
-                file.flush()
-                _for_spreadsheets(rows).write_csv(file, include_header=file.tell() == 0, separator=separator)
-            count += rows.height
-    return count
+        else:
+            write_text(counted(), file, "\t" if suffix == ".tsv" else ",")
+    return sum(heights)
+
+
+def write_text(frames: Iterable[pl.DataFrame], file: BinaryIO, separator: str) -> None:
+    for number, rows in enumerate(frames):
+        _for_spreadsheets(rows).write_csv(file, include_header=number == 0, separator=separator)
 
 
 def _for_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:

@@ -55,7 +55,9 @@ def read(
             raise CrossfieldError(f"Cannot read {path}: {error}") from None
 
 
-def _read_file(path: Path, form: Format, expected: Collection[str], optional: Collection[str]) -> Iterator[pl.DataFrame]:
+def _read_file(
+    path: Path, form: Format, expected: Collection[str], optional: Collection[str]
+) -> Iterator[pl.DataFrame]:
     suffixes = [suffix.lower() for suffix in path.suffixes[-2:]]
     kind = next((_KINDS[suffix] for suffix in suffixes if suffix in _KINDS), None)
     kind = kind or ("text" if {".csv", ".tsv"} & set(suffixes) else form.kind)

@@ -1,5 +1,6 @@
 """A table parsed once into Parquet chunks, which the later passes scan lazily."""
 
+import math
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -23,7 +24,9 @@ _SAMPLE_CELLS = 4_000_000
 class Staged:
     """Each chunk has a file of its text and targets, and one of its times and parts."""
 
-    def __init__(self, data: Data, sides: Collection[pl.DataFrame], folder: Path, refit: bool) -> None:
+    def __init__(
+        self, data: Data, sides: Collection[pl.DataFrame], folder: Path, refit: bool = False, limit: float = math.inf
+    ) -> None:
         self.folder = folder
         self.heights: list[int] = []
         folder.mkdir()
@@ -32,6 +35,8 @@ class Staged:
             rows.write_parquet(self._file("text", len(self.heights)), compression="lz4", statistics=False)
             self.heights.append(rows.height)
             given[part] += rows.height
+            if given.total() >= limit:
+                break
 
         self.time_format = data.time_format
         time = user = None
@@ -47,7 +52,9 @@ class Staged:
         self.sizes = {part: int(np.count_nonzero(member)) for part, member in members.items()}
         cut = slice(next(iter(given.values())))
         # Which rows of its source a part has: all of a given one, or those that the split picked.
-        self.picks = {p: 0 if p in given else zlib.crc32(np.packbits(member[cut]).data) for p, member in members.items()}
+        self.picks = {
+            p: 0 if p in given else zlib.crc32(np.packbits(member[cut]).data) for p, member in members.items()
+        }
         for part, size in self.sizes.items():
             require(size, f"The split by {split.method(data)} leaves no {part} rows of {len(parts):,}; see data.split.")
         for chunk, end in enumerate(np.cumsum(self.heights)):

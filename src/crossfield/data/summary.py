@@ -30,7 +30,8 @@ def part_rows(summary: Json) -> list[dict[str, str]]:
     styles = {"rows": ",", "positives": ",", "positive_rate": ".2%", "mean_rating": ".3f", "period": ""}
     styles |= {"unseen_users": ".1%", "unseen_items": ".1%"}
     return [
-        {"part": part} | {key.replace("_", " "): format(facts[key], style) for key, style in styles.items() if key in facts}
+        {"part": part}
+        | {key.replace("_", " "): format(facts[key], style) for key, style in styles.items() if key in facts}
         for part, facts in summary["parts"].items()
     ]
 
@@ -38,7 +39,11 @@ def part_rows(summary: Json) -> list[dict[str, str]]:
 def as_text(summary: Json) -> str:
     rows = part_rows(summary)
     widths = {key: max(len(key), *(len(row[key]) for row in rows)) for key in rows[0]}
-    lines = ["  ".join(row[key].rjust(width) for key, width in widths.items()) for row in [{k: k for k in widths}, *rows]]
+    lines = [
+        "  ".join(row[key].rjust(width) for key, width in widths.items()) for row in [{k: k for k in widths}, *rows]
+    ]
     fields = ", ".join(f"{field['name']} ({field['kind']}, {field['values']:,})" for field in summary["fields"])
-    notes = [f"Kept out: '{name}' {why}. List it in data.fields to use it." for name, why in summary["left_out"].items()]
+    notes = [
+        f"Kept out: '{name}' {why}. List it in data.fields to use it." for name, why in summary["left_out"].items()
+    ]
     return "\n".join([f"Split: {summary['split']}", *lines, f"Fields: {fields}", *notes])

@@ -27,7 +27,9 @@ def all_files(data: Data) -> dict[str, list[Path]]:
     files = main_files(data)
     first = next(iter(files.values()))[0]
     companions = {"users": data.users.path, "items": data.items.path, "index": data.format.feature_index}
-    return files | {key: sources.find_files(sources.find_beside(name, first)) for key, name in companions.items() if name}
+    return files | {
+        key: sources.find_files(sources.find_beside(name, first)) for key, name in companions.items() if name
+    }
 
 
 def require_columns(rows: pl.DataFrame, needed: dict[str, str]) -> None:
@@ -83,7 +85,9 @@ class TargetReader:
         if self.labels and self.roles.label in rows.columns:
             return rows.with_columns(self.labels(rows).alias(LABEL))
         if self.roles.liked is not None and RATING in rows.columns:
-            return rows.with_columns((pl.col(RATING) >= pl.lit(self.roles.liked, pl.Float32)).cast(pl.Int8).alias(LABEL))
+            return rows.with_columns(
+                (pl.col(RATING) >= pl.lit(self.roles.liked, pl.Float32)).cast(pl.Int8).alias(LABEL)
+            )
         return rows
 
 
@@ -102,7 +106,9 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[tuple[st
             if columns is None:
                 require_columns(raw, roles | {name: asker for name, asker in listed.items() if name not in beside})
                 clash = sorted(names & beside - set(data.ignore))
-                require(not clash, f"The main table and a side table both have {clash}; rename one, or set data.ignore.")
+                require(
+                    not clash, f"The main table and a side table both have {clash}; rename one, or set data.ignore."
+                )
                 columns = dict.fromkeys(sorted(names - set(data.ignore) | set(roles)), f"{files[0]} has it")
             if not may_omit_columns(raw):
                 require_columns(raw, columns)

@@ -125,7 +125,9 @@ def _read_split(path: Path, encoding: str, dialect: Dialect) -> Iterator[pl.Data
         block = block.filter(pl.col(LINE) > dialect.skip).with_columns(pl.col("text").str.split(dialect.separator))
         for cells, _, line in block.filter(pl.col("text").list.len() != len(dialect.names)).iter_rows():
             raise _ragged(path, line, len(cells), dialect)
-        yield block.select(*(pl.col("text").list.get(n).alias(name) for n, name in enumerate(dialect.names)), SOURCE, LINE)
+        yield block.select(
+            *(pl.col("text").list.get(n).alias(name) for n, name in enumerate(dialect.names)), SOURCE, LINE
+        )
 
 
 def _read_csv(path: Path, encoding: str, dialect: Dialect) -> Iterator[pl.DataFrame]:
@@ -144,7 +146,13 @@ def _read_csv(path: Path, encoding: str, dialect: Dialect) -> Iterator[pl.DataFr
     try:
         batches = arrow_csv.open_csv(
             pa.input_stream(str(path)),
-            arrow_csv.ReadOptions(use_threads=False, block_size=BLOCK_BYTES, skip_rows=dialect.skip, column_names=dialect.names, encoding=encoding),
+            arrow_csv.ReadOptions(
+                use_threads=False,
+                block_size=BLOCK_BYTES,
+                skip_rows=dialect.skip,
+                column_names=dialect.names,
+                encoding=encoding,
+            ),
             arrow_csv.ParseOptions(
                 delimiter=dialect.separator,
                 quote_char=dialect.quote or False,

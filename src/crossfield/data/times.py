@@ -8,7 +8,16 @@ import polars as pl
 from crossfield.data.cells import decimal_mark, refuse, to_numbers
 
 EPOCH = "epoch"
-_CLOCKS = (" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S%.f%#z", " %H:%M:%S%.f %#z", " %H:%M%#z", " %I:%M:%S %p", " %I:%M %p")
+_CLOCKS = (
+    " %H:%M:%S%.f",
+    "",
+    " %H:%M",
+    " %H:%M:%S%.f%#z",
+    " %H:%M:%S%.f %#z",
+    " %H:%M%#z",
+    " %I:%M:%S %p",
+    " %I:%M %p",
+)
 # Two-digit years come first, because %Y would also take 20 as the year 20.
 _DATES = {
     "year first": ("%Y-%m-%d",),

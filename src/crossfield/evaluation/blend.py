@@ -20,7 +20,9 @@ class Blend:
         self.outputs = self._fit(np.ones(valid.height, bool))
 
     def scores(self, part: str) -> Array:
-        columns = ([run.rows(part).select("score").collect().to_series().to_numpy() for run in runs] for runs in self.models)
+        columns = (
+            [run.rows(part).select("score").collect().to_series().to_numpy() for run in runs] for runs in self.models
+        )
         return np.stack([np.mean(seeds, axis=0) for seeds in columns], axis=1)
 
     def _fit(self, rows: Array) -> Outputs:

@@ -18,7 +18,9 @@ class Line:
     intercept: float
 
     def __call__(self, scores: Array) -> Array:
-        return sum((w * scores[:, n].astype(float) for n, w in enumerate(self.weights)), np.full(len(scores), self.intercept))
+        return sum(
+            (w * scores[:, n].astype(float) for n, w in enumerate(self.weights)), np.full(len(scores), self.intercept)
+        )
 
 
 @dataclass(frozen=True)

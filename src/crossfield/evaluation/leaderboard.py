@@ -105,13 +105,17 @@ class Leaderboard:
     def _add_blend(self, models: list[list[Scored]]) -> Blend:
         blend = Blend(models, self.truth["valid"], self.summary["parts"]["train"].get("ratings"))
         valid = metrics.figures(self.truth["valid"].hstack(blend.held_out_valid()))
-        self._add(Entry("blend", "blend", blend.members()[0], valid), [pl.LazyFrame(blend.outputs(blend.scores("test")))])
+        self._add(
+            Entry("blend", "blend", blend.members()[0], valid), [pl.LazyFrame(blend.outputs(blend.scores("test")))]
+        )
         return blend
 
     def _add_baselines(self) -> None:
         train, valid = self.summary["parts"]["train"], self.truth["valid"]
         means = {"click_probability": train.get("positive_rate"), "predicted_rating": train.get("mean_rating")}
-        columns = {"constant": [pl.repeat(mean, pl.len()).alias(name) for name, mean in means.items() if mean is not None]}
+        columns = {
+            "constant": [pl.repeat(mean, pl.len()).alias(name) for name, mean in means.items() if mean is not None]
+        }
         biased = []
         if "bias_label" in valid.columns:
             line = fit_line(valid.select("bias_label").to_numpy(), valid["label"].to_numpy(), logistic=True)

@@ -55,7 +55,11 @@ def calibration_curve(label: Array, probability: Array, bins: int = 10) -> tuple
     bin_of = np.searchsorted(np.quantile(probability, np.linspace(0, 1, bins + 1))[1:-1], probability)
     counts = np.bincount(bin_of)
     used = counts > 0
-    return np.bincount(bin_of, probability)[used] / counts[used], np.bincount(bin_of, label)[used] / counts[used], counts[used]
+    return (
+        np.bincount(bin_of, probability)[used] / counts[used],
+        np.bincount(bin_of, label)[used] / counts[used],
+        counts[used],
+    )
 
 
 def calibration_error(label: Array, probability: Array) -> float:
@@ -67,7 +71,9 @@ def roc_curve(label: Array, score: Array, points: int = 200) -> tuple[Array, Arr
     """False and true positive rates, at thresholds spread evenly over the rows."""
     thresholds = np.append(np.quantile(score, np.linspace(1, 0, points), method="lower"), -np.inf)
     false, true = (np.sort(score[label == value]) for value in (0, 1))
-    return 1 - np.searchsorted(false, thresholds, "right") / len(false), 1 - np.searchsorted(true, thresholds, "right") / len(true)
+    return 1 - np.searchsorted(false, thresholds, "right") / len(false), 1 - np.searchsorted(
+        true, thresholds, "right"
+    ) / len(true)
 
 
 def rmse(rating: Array, predicted: Array) -> float:

@@ -24,7 +24,9 @@ def curves(board: Leaderboard) -> dict[str, pl.DataFrame]:
     for entry in board.entries:
         if entry.kind == "model":
             values = [epoch[f"valid_{board.metric}"] for epoch in entry.runs[0].record["history"]]
-            found["learning"].append(pl.DataFrame({"model": entry.name, "epoch": range(1, len(values) + 1), "valid": values}))
+            found["learning"].append(
+                pl.DataFrame({"model": entry.name, "epoch": range(1, len(values) + 1), "valid": values})
+            )
         for name, points in entry.curves.items():
             found[name].append(pl.DataFrame({"model": entry.name, **dict(zip(axes[name], points, strict=True))}))
     empty = {name: pl.DataFrame(schema=["model", *axes.get(name, ())]) for name in found}
@@ -40,7 +42,10 @@ class _Charts:
 
     def all(self) -> dict[str, go.Figure]:
         lines = curves(self.board)
-        charts = {"Gap to the winner, with 95% paired intervals": self.gaps(), "Accuracy against training time": self.cost()}
+        charts = {
+            "Gap to the winner, with 95% paired intervals": self.gaps(),
+            "Accuracy against training time": self.cost(),
+        }
         charts["Learning curves"] = self.lines(lines["learning"], f"validation {self.title}")
         for heading, name in (("ROC curves", "roc"), ("Calibration, in ten bins of equal size", "calibration")):
             if lines[name].height:
@@ -56,7 +61,9 @@ class _Charts:
             if name != "constant":  # so far off that it would squash the rest
                 bars = {"array": [gap.high - gap.value], "thickness": 2, "width": 4}
                 marker = {"color": self.colours[name], "size": 10}
-                figure.add_scatter(x=[gap.value], y=[html.escape(name)], error_x=bars, marker=marker, mode="markers", name="")
+                figure.add_scatter(
+                    x=[gap.value], y=[html.escape(name)], error_x=bars, marker=marker, mode="markers", name=""
+                )
         figure.add_vline(0, line={"color": _FIXED["blend"], "width": 1})
         return figure.update_layout(showlegend=False, yaxis={"autorange": "reversed", "type": "category"})
 

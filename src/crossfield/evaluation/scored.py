@@ -12,6 +12,7 @@ from crossfield.errors import require
 from crossfield.evaluation import metrics
 from crossfield.schema import Json
 
+LEFT_OUT = "left_out.txt"  # in place of runs: why the data does not allow a model
 TRUTH = ("label", "rating", "group", "user", "item", "bias_label", "bias_rating")
 
 

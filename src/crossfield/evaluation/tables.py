@@ -48,11 +48,14 @@ def tables(board: Leaderboard) -> dict[str, Rows]:
     slices = [{"model": e.name} | {h: _number(e.slices.get(name)) for name, h in headers.items()} for e in entries]
     ranked = {e.name: e.test for e in entries if e.kind != "baseline"} | {"popularity": board.popularity}
     ranking = [
-        {"model": name} | {key.replace("_at_", "@").replace("ndcg", "NDCG"): _number(found.get(key)) for key in board.popularity}
+        {"model": name}
+        | {key.replace("_at_", "@").replace("ndcg", "NDCG"): _number(found.get(key)) for key in board.popularity}
         for name, found in ranked.items()
     ]
     main = [
-        {"model": e.name} | {TITLES[key]: _number(e.test.get(key)) for key in TITLES} | {"train s": _number(e.seconds, ".1f")}
+        {"model": e.name}
+        | {TITLES[key]: _number(e.test.get(key)) for key in TITLES}
+        | {"train s": _number(e.seconds, ".1f")}
         for e in entries
     ]
     found = {
@@ -80,7 +83,10 @@ def verdict(contest: Contest) -> str:
 
 def notes(board: Leaderboard) -> list[str]:
     single = any(entry.kind == "model" and len(entry.runs) == 1 for entry in board.entries)
-    return board.notes + ["With one seed, intervals leave out the noise between seeds; list more in conf/pipeline.yaml."] * single
+    return (
+        board.notes
+        + ["With one seed, intervals leave out the noise between seeds; list more in conf/pipeline.yaml."] * single
+    )
 
 
 def as_text(board: Leaderboard) -> str:

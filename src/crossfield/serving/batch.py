@@ -25,13 +25,25 @@ def read_rows(model: Model, source: str) -> Iterator[pl.DataFrame]:
         first = rows.clear() if first is None else first
         late = set(rows.columns) - set(first.columns)
         absent = set() if may_omit_columns(rows) else set(first.columns) - set(rows.columns)
-        require(not late | absent, f"{rows[SOURCE][0]} {rows[LINE][0]}: the columns change here: {sorted(late | absent)}.")
+        require(
+            not late | absent, f"{rows[SOURCE][0]} {rows[LINE][0]}: the columns change here: {sorted(late | absent)}."
+        )
         yield pl.concat([first, rows], how="diagonal_relaxed")
     require(first is not None, f"{source} has no rows.")
 
 
+def read_whole(model: Model, source: str) -> pl.DataFrame:
+    """For the small files of `recommend`, which always have a header."""
+    form = model.encoder.format.model_copy(update={"columns": None, "kind": None})
+    chunks = list(sources.read(sources.find_files(source), form, model.encoder.columns))
+    require(chunks, f"{source} has no rows.")
+    return pl.concat(chunks, how="diagonal_relaxed").drop(SOURCE, LINE)
+
+
 def predict_file(model: Model, source: str, out: Path) -> None:
-    require(out.resolve() not in map(Path.resolve, sources.find_files(source)), f"--out would replace the input, {out}.")
+    require(
+        out.resolve() not in map(Path.resolve, sources.find_files(source)), f"--out would replace the input, {out}."
+    )
     unseen: Counter[str] = Counter()
     scored = (
         rows.drop(SOURCE, LINE).with_columns(**model.predict_clean(model.encoder.clean(rows), unseen))

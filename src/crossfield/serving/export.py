@@ -26,7 +26,10 @@ class _Graph(nn.Module):
             return (scores * torch.tensor(line.weights)).sum(1) + line.intercept
 
         click, rating, limits = self.outputs.click, self.outputs.rating, self.outputs.rating_range
-        return [*([along(click).sigmoid()] if click else []), *([along(rating).clamp(*limits)] if rating and limits else [])]
+        return [
+            *([along(click).sigmoid()] if click else []),
+            *([along(rating).clamp(*limits)] if rating and limits else []),
+        ]
 
 
 def export(model: Model, folder: Path) -> None:
@@ -38,7 +41,12 @@ def export(model: Model, folder: Path) -> None:
     with files.publishing(folder) as partial, warnings.catch_warnings(action="ignore"):
         graph = _Graph(model).eval()
         program = torch.onnx.export(
-            graph, (example,), input_names=["ids"], output_names=model.outputs.names, dynamic_shapes=[shape], verbose=False
+            graph,
+            (example,),
+            input_names=["ids"],
+            output_names=model.outputs.names,
+            dynamic_shapes=[shape],
+            verbose=False,
         )
         assert program is not None
         program.save(partial / "model.onnx")

@@ -20,7 +20,11 @@ def fold_in(model: Model, raw: pl.DataFrame) -> Model:
     encoder, catalogue, trained = model.encoder, model.catalogue, model.members[0].module
     if len(model.members) > 1 or not isinstance(trained, MF) or catalogue is None or encoder.fields[0].hashed:
         raise CrossfieldError("Only a matrix factorization whose users are not hashed can fold in new users.")
-    user, item, target = str(encoder.roles.user), str(encoder.roles.item), str(encoder.roles.rating or encoder.roles.label)
+    user, item, target = (
+        str(encoder.roles.user),
+        str(encoder.roles.item),
+        str(encoder.roles.rating or encoder.roles.label),
+    )
     require_columns(raw, {target: "what the new users thought"})
     require(raw.height, "There are no ratings to fold in.")
     rows = TargetReader(encoder.roles, encoder.decimal)(encoder.clean(raw, also=(target,)))
@@ -56,7 +60,9 @@ def _solve(model: MF, items: Array, targets: Array) -> Array:
 
 
 def _with_history(catalogue: Catalogue, rows: pl.DataFrame, user: str, item: str) -> Catalogue:
-    users = pl.concat([catalogue.users, rows.select(user)], how="diagonal").unique(user, keep="first", maintain_order=True)
+    users = pl.concat([catalogue.users, rows.select(user)], how="diagonal").unique(
+        user, keep="first", maintain_order=True
+    )
     grown = Catalogue(users, catalogue.items, catalogue.seen)
     old_users, old_items = catalogue.seen.pairs(np.arange(catalogue.users.height))
     new_users, new_items = grown.find_users(rows[user]), grown.find_items(rows[item])

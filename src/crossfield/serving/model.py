@@ -35,9 +35,13 @@ class Model:
     def predict(self, frame: Any) -> Any:
         """A Polars or pandas frame, with `click_probability`, `predicted_rating` or both added."""
         rows = placed(from_frame(frame), "row", 1)
-        chunks = [self.predict_clean(self.encoder.clean(chunk)) for chunk in list(rows.iter_slices(CHUNK_ROWS)) or [rows]]
+        chunks = [
+            self.predict_clean(self.encoder.clean(chunk)) for chunk in list(rows.iter_slices(CHUNK_ROWS)) or [rows]
+        ]
         columns = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-        return frame.with_columns(**columns) if isinstance(frame, pl.DataFrame | pl.LazyFrame) else frame.assign(**columns)
+        return (
+            frame.with_columns(**columns) if isinstance(frame, pl.DataFrame | pl.LazyFrame) else frame.assign(**columns)
+        )
 
     def predict_clean(self, rows: pl.DataFrame, unseen: Counter[str] | None = None) -> dict[str, Array]:
         return self.outputs(self.scores(self.encoder.encode(rows, unseen=unseen)))

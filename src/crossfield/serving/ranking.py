@@ -18,7 +18,9 @@ class Ranking:
     Rows hold the catalogue's `user` and `item` codes. `earlier` rows count as seen, like training rows.
     """
 
-    def __init__(self, catalogue: Catalogue, held_out: pl.DataFrame, earlier: pl.DataFrame | None, options: Evaluation) -> None:
+    def __init__(
+        self, catalogue: Catalogue, held_out: pl.DataFrame, earlier: pl.DataFrame | None, options: Evaluation
+    ) -> None:
         self.catalogue, self.k = catalogue, options.k
         users, self.items = catalogue.users.height, catalogue.items.height
         self.histories = [catalogue.seen]

@@ -52,7 +52,11 @@ def recommend(
     start = 0
     for best, scores in top_k(model, *encode_sides(encoder, catalogue, user_rows, item_rows), k, excluded):
         row, rank = np.nonzero(best >= 0)
-        names = {user: user_rows[user].gather(start + row), "rank": rank + 1, item: item_rows[item].gather(best[row, rank])}
+        names = {
+            user: user_rows[user].gather(start + row),
+            "rank": rank + 1,
+            item: item_rows[item].gather(best[row, rank]),
+        }
         yield pl.DataFrame(names | model.outputs(scores[row, rank]))
         start += len(best)
 

@@ -63,7 +63,9 @@ def _pair_scorer(member: Member, items: Array, from_item: Array, size: int) -> C
         return torch.cat([module.vectors[rows], ends[:, order]], dim=1)
 
     right, out = extended(items[:, 1], 0, [1, 0]).T.contiguous(), torch.empty(size, len(items))
-    return lambda users: torch.mm(extended(users[:, 0], float(module.mean), [0, 1]), right, out=out[: len(users)]).numpy()
+    return lambda users: torch.mm(
+        extended(users[:, 0], float(module.mean), [0, 1]), right, out=out[: len(users)]
+    ).numpy()
 
 
 def best_items(merit: Array, excluded: tuple[Array, Array], k: int) -> Array:

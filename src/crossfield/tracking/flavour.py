@@ -25,7 +25,9 @@ def write_pyfunc(model: Path, folder: Path, run_id: str) -> None:
     outputs = [ColSpec("double", name) for name, line in lines.items() if line]
     described = Model(run_id=run_id, signature=ModelSignature(Schema(inputs), Schema(outputs)))
     _save_example(described, pd.DataFrame([example]), str(folder))
-    pyfunc.add_to_model(described, "crossfield.serving.pyfunc", data="data/model", python_env="python_env.yaml", conda_env="conda.yaml")
+    pyfunc.add_to_model(
+        described, "crossfield.serving.pyfunc", data="data/model", python_env="python_env.yaml", conda_env="conda.yaml"
+    )
     described.save(str(folder / "MLmodel"))
     requirements = [f"{name}=={version(name)}" for name in ("crossfield", "mlflow")]
     (folder / "requirements.txt").write_text("\n".join(requirements) + "\n", "utf-8")

@@ -24,7 +24,18 @@ from crossfield.schema import Json, flatten
 from crossfield.tracking.location import artifact_root, tracking_uri
 from crossfield.tracking.runs import HEARTBEAT, HEARTBEAT_SECONDS, OWNER, LiveRun, plain_errors
 
-_LIBRARIES = ("crossfield", "torch", "pytorch-lightning", "numpy", "numba", "polars", "mlflow", "hydra-core", "optuna", "dvc")
+_LIBRARIES = (
+    "crossfield",
+    "torch",
+    "pytorch-lightning",
+    "numpy",
+    "numba",
+    "polars",
+    "mlflow",
+    "hydra-core",
+    "optuna",
+    "dvc",
+)
 _SILENT_BEATS = 30  # after which a run on another machine counts as dead
 
 
@@ -53,7 +64,9 @@ class Store:
                 self.client.create_experiment(experiment, place, {"mlflow.experimentKind": "custom_model_development"})
         found = self.client.get_experiment_by_name(experiment)
         if found is None or found.lifecycle_stage != "active":
-            raise CrossfieldError(f"The MLflow experiment '{experiment}' is deleted or cannot be made; set another name.")
+            raise CrossfieldError(
+                f"The MLflow experiment '{experiment}' is deleted or cannot be made; set another name."
+            )
         self.id: str = found.experiment_id
         self._bury_dead_runs()
 
@@ -80,7 +93,9 @@ class Store:
             live = LiveRun(self.client, self.client.create_run(self.id, tags=tags, run_name=name).info.run_id)
         with live.lifetime():
             if live.id != resume:
-                params = [(re.sub(r"[^\w./-]", "_", k)[:250], redact(str(v))[:6000]) for k, v in flatten(config).items()]
+                params = [
+                    (re.sub(r"[^\w./-]", "_", k)[:250], redact(str(v))[:6000]) for k, v in flatten(config).items()
+                ]
                 self.client.log_batch(live.id, params=[Param(*pair) for pair in dict(params).items()])
             yield live
 
@@ -101,7 +116,9 @@ class Store:
         mark = files.digest(record)
         for run in self.client.search_runs([self.id], f"tags.record = '{mark}' and attributes.status = 'FINISHED'"):
             return run.info.run_id
-        with self.run(record["run_name"], record["config"], record["tags"] | {"record": mark}, record.get("run_id")) as live:
+        with self.run(
+            record["run_name"], record["config"], record["tags"] | {"record": mark}, record.get("run_id")
+        ) as live:
             live.results(scored)
         return live.id
 

@@ -20,7 +20,15 @@ class ALS(Factorization):
     """Each epoch solves every user's ridge regression exactly, then every item's, so the objective never rises."""
 
     def __init__(
-        self, model: MF, problem: Problem, *, l2: float, prior: float, bias_l2: float, bias_prior: float, init_std: float
+        self,
+        model: MF,
+        problem: Problem,
+        *,
+        l2: float,
+        prior: float,
+        bias_l2: float,
+        bias_prior: float,
+        init_std: float,
     ) -> None:
         super().__init__(model, problem, [[prior, l2], [bias_prior, bias_l2]], init_std)
         require(l2 + prior > 0, "model.solver: ALS needs l2 or prior above 0.")

@@ -35,7 +35,9 @@ class Backprop(Solver):
         average: float,
     ) -> None:
         super().__init__(model, problem)
-        require(min(lr, table_lr) > 0 and min(l2, weight_decay, forget) >= 0, "model.solver: a rate or penalty is too low.")
+        require(
+            min(lr, table_lr) > 0 and min(l2, weight_decay, forget) >= 0, "model.solver: a rate or penalty is too low."
+        )
         require(0 <= average <= 1, "model.solver.average must be from 0 to 1.")
         self.model, self.lr, self.weight_decay, self.average = model, lr, weight_decay, average
         self.logit_shift = math.log(problem.negative_rate)

@@ -58,7 +58,9 @@ def make_trainer(options: Json, spreads: bool) -> Trainer:
     if not spreads:
         options = {key: options[key] for key in ("max_epochs", "max_time") if key in options}
         options |= {"accelerator": "cpu", "devices": 1}
-    require(str(options.get("precision", 32)) in ("32", "32-true", "bf16-mixed"), "trainer.precision: 32 or bf16-mixed.")
+    require(
+        str(options.get("precision", 32)) in ("32", "32-true", "bf16-mixed"), "trainer.precision: 32 or bf16-mixed."
+    )
     try:
         return Trainer(**ours | {"max_epochs": -1} | options)
     except (MisconfigurationException, TypeError, ValueError) as error:
@@ -116,14 +118,18 @@ class _Epochs(Callback):
         for optimizer, state in zip(trainer.optimizers, self.optimizers, strict=False):
             optimizer.load_state_dict(state)
         # Ranks on machines of their own must agree on where they start.
-        require(trainer.strategy.broadcast(self.solver.epoch) == self.solver.epoch, "Ranks must share the project folder.")
+        require(
+            trainer.strategy.broadcast(self.solver.epoch) == self.solver.epoch, "Ranks must share the project folder."
+        )
         self.started = time.perf_counter() - self.record.seconds
 
     def on_train_epoch_end(self, trainer: Trainer, _: LightningModule) -> None:
         solver, plan, record = self.solver, self.plan, self.record
         loss, candidate = solver.epoch_loss(), solver.candidate()
         solver.epoch += 1
-        diverged = f"{plan.name} diverged in epoch {solver.epoch}, with a loss of {loss:.3g}; lower its rates in model.solver."
+        diverged = (
+            f"{plan.name} diverged in epoch {solver.epoch}, with a loss of {loss:.3g}; lower its rates in model.solver."
+        )
         require(loss < _BLOWN_UP * solver.plain_loss, diverged)
         try:
             merit, figures = plan.judge(candidate)

@@ -1,0 +1,11 @@
+"""Writes the sample into an empty data/. data.dvc depends on the stamp, which makes DVC run this first."""
+
+from pathlib import Path
+
+from crossfield.console import command
+from crossfield.data.sample import restore
+
+with command():
+    Path("build").mkdir(exist_ok=True)
+    restore(Path(), scratch=Path("build"))
+    Path("build/sample.stamp").write_text("data/ is in place\n", "utf-8")

@@ -1,0 +1,120 @@
+"""Optuna as a Hydra sweeper. Hydra imports every plugin at each start, so the slow imports wait until a sweep."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep, Transformer
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobStatus
+from hydra.plugins.sweeper import Sweeper
+from hydra.types import HydraContext, TaskFunction
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+
+
+@dataclass
+class OptunaSweeper(Sweeper):
+    n_trials: int
+    n_jobs: int | None
+    storage: str | None
+    study_name: str | None
+    params: DictConfig | None
+    best: str | None
+    sampler: DictConfig
+    pruner: DictConfig  # each trial builds its own
+
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self.master, self.loader = config, hydra_context.config_loader
+        self.jobs = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
+
+    def sweep(self, arguments: list[str]) -> None:
+        """A choice of config groups, such as `model=ipnn,opnn`, is one study for each."""
+        overrides = OverridesParser.create(self.loader).parse_overrides(arguments)
+        swept = [override for override in overrides if override.is_sweep_override()]
+        groups = [override for override in swept if override.key_or_group in self.loader.list_groups("")]
+        fixed = [str(override.input_line) for override in overrides if override not in swept]
+        for choice in product(*([f"{g.get_key_element()}={v}" for v in g.sweep_string_iterator()] for g in groups)):
+            self._study([*choice, *fixed], [override for override in swept if override not in groups])
+
+    def _compose(self, overrides: list[str]) -> dict[str, Any]:
+        from crossfield import config
+
+        return config.plain(self.loader.load_sweep_config(self.master, overrides))
+
+    def _study(self, fixed: list[str], swept: list[Override]) -> None:
+        from crossfield import config
+        from crossfield.errors import require
+        from crossfield.schema import flatten
+        from crossfield.tuning.sweep import Sweep
+
+        settings = self._compose(fixed)
+        pinned = {line.partition("=")[0].lstrip("+") for line in fixed}
+        listed = (
+            flatten(config.plain(self.params)) if self.params else {} if swept else settings["model"].get("search", {})
+        )
+        lines = [f"{key}={value}" for key, value in listed.items() if key.lstrip("+") not in pinned]
+        parsed = [*OverridesParser.create().parse_overrides(lines), *swept]
+        if constants := [str(override.input_line) for override in parsed if not override.is_sweep_override()]:
+            fixed = [*fixed, *constants]
+            settings = self._compose(fixed)
+        space = {
+            override.get_key_element(): _distribution(override) for override in parsed if override.is_sweep_override()
+        }
+        require(space, "There is nothing to sweep: set model.search or hydra.sweeper.params.")
+        for key in space:
+            require(key.startswith("+") or key in flatten(settings), config.unknown_key(key, settings))
+            require(not key.lstrip("+").startswith("data.split"), "Trials must share their validation rows.")
+        require(self.n_trials > 0, "hydra.sweeper.n_trials must be at least 1.")
+
+        def overrides(params: dict[str, Any]) -> list[str]:
+            return [*fixed, *(f"{key}={value}" for key, value in params.items())]
+
+        def launch(study: str, trials: Sequence[Any]) -> list[str | None]:
+            marks = [[f"+trial.study={config.quoted(study)}", f"+trial.number={trial.number}"] for trial in trials]
+            batch = [overrides(trial.params) + mark for trial, mark in zip(trials, marks, strict=True)]
+            try:
+                results = self.jobs.launch(batch, initial_job_idx=trials[0].number)
+            except Exception as error:  # a worker died; the trials that it took along are recorded as failed
+                return [f"{type(error).__name__}: {error}"] * len(trials)
+            return [str(result._return_value) if result.status == JobStatus.FAILED else None for result in results]
+
+        sweep = Sweep(
+            config.to_run(settings), space, self._sampler, self.storage, self.study_name, self.n_trials, self._at_once()
+        )
+        study = sweep.optimize(launch)
+        best, plain = self._compose(overrides(study.best_params)), self._compose([])
+        changed = {key: {k: v for k, v in best[key].items() if v != plain[key].get(k)} for key in ("fit", "fm")}
+        on_data = OmegaConf.from_dotlist([f"{k.lstrip('+')}={v}" for k, v in study.best_params.items() if "data." in k])
+        sections = {"model": best["model"]} | changed | config.plain(on_data)
+        sweep.write_best(study, {key: section for key, section in sections.items() if section}, self.best)
+
+    def _sampler(self, trial: int) -> Any:
+        seed = self.sampler.get("seed")
+        return instantiate(self.sampler, **({} if seed is None else {"seed": (seed * 100_003 + trial) % 2**32}))
+
+    def _at_once(self) -> int:
+        """As many trials as joblib has workers. Other launchers do not say, so they need `n_jobs`."""
+        import joblib
+
+        launcher = self.master.hydra.launcher
+        return self.n_jobs or (joblib.effective_n_jobs(launcher.n_jobs) if "n_jobs" in launcher else 1)
+
+
+def _distribution(override: Override) -> Any:
+    """The official plugin's reading of `choice`, `range`, `interval` and `tag(log, ...)`."""
+    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+    sweep = override.value()
+    if isinstance(sweep, ChoiceSweep) or (isinstance(sweep, RangeSweep) and sweep.shuffle):
+        return CategoricalDistribution(list(override.sweep_iterator(transformer=Transformer.encode)))  # type: ignore[arg-type]
+    if isinstance(sweep, RangeSweep):
+        if all(isinstance(number, int) for number in (sweep.start, sweep.stop, sweep.step)):
+            return IntDistribution(int(sweep.start), int(sweep.stop), step=int(sweep.step))
+        return FloatDistribution(sweep.start, sweep.stop, step=sweep.step)
+    assert isinstance(sweep, IntervalSweep)
+    if isinstance(sweep.start, int) and isinstance(sweep.end, int):
+        return IntDistribution(sweep.start, sweep.end, log="log" in sweep.tags)
+    return FloatDistribution(sweep.start, sweep.end, log="log" in sweep.tags)
