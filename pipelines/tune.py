@@ -1,4 +1,4 @@
-"""Sweeps the models in `pipeline.tune`. Every model gets a file of best settings, which is empty if it was not swept."""
+"""Sweeps the models in `pipeline.tune`. Every model gets a file of best settings, empty if it was not swept."""
 
 import subprocess
 import sys

@@ -5,14 +5,19 @@ biases: true
 
 solver:
   _target_: crossfield.training.sgd.SGD
-  l2: 0.05
-  prior: 5.0
-  bias_l2: 0.0
-  bias_prior: 5.0
-  init_std: 0.03
-  lr: 0.02
-  bias_lr: 0.01
-  lr_decay: 0.97
+  lr: 0.022
+  bias_lr: 0.005
+  lr_decay: 0.98  # for each epoch
+  prior: 5.0  # a vector with n ratings has the penalty prior + l2 * n
+  l2: 0.027
+  bias_prior: 1.6
+  bias_l2: 0.027
+  init_std: 0.01
 
 search:
-  model.solver.l2: tag(log, interval(0.003, 0.3))
+  model.solver.lr: tag(log, interval(0.008, 0.06))
+  model.solver.bias_lr: tag(log, interval(0.002, 0.03))
+  model.solver.prior: tag(log, interval(1.0, 25.0))
+  model.solver.l2: tag(log, interval(0.003, 0.15))
+  model.solver.bias_prior: tag(log, interval(0.5, 20.0))
+  model.solver.init_std: tag(log, interval(0.003, 0.06))

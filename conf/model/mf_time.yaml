@@ -1,24 +1,17 @@
-_target_: crossfield.models.mf.MF
+defaults:
+  - mf_sgd
+
 name: mf_time
-dim: 64
-biases: true
 
 solver:
   _target_: crossfield.training.sgd.TimeSGD
-  l2: 0.05
-  prior: 5.0
-  bias_l2: 0.0
-  bias_prior: 5.0
-  init_std: 0.03
-  lr: 0.02
-  bias_lr: 0.01
-  lr_decay: 0.97
-  order: user
-  closing_passes: 1
-  closing_lr: 0.01
-  closing_bias_lr: 0.01
-  recent_epochs: 0
+  order: global  # by time, or `user`: by each user's recency
+  closing_passes: 1  # `all` puts every epoch in that order
+  closing_lr: 0.02
+  closing_bias_lr: 0.018
+  recent_epochs: 3  # the second stage, on each user's last few ratings; 0 turns it off
   recent_ratings: 4
 
 search:
-  model.solver.l2: tag(log, interval(0.003, 0.3))
+  model.solver.closing_lr: tag(log, interval(0.002, 0.08))
+  model.solver.closing_bias_lr: tag(log, interval(0.003, 0.06))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import hydra
@@ -10,7 +11,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from crossfield import config
-from crossfield.console import say
+from crossfield.console import command, say
 from crossfield.data.prepare import prepared
 
 
@@ -22,7 +23,9 @@ def main() -> None:
 
     def task(composed: DictConfig) -> None:
         sys.argv = program  # Lightning starts further ranks with it
-        _train(composed)
+        # A multirun goes on to its other jobs, and Hydra then says which one failed.
+        with command() if HydraConfig.get().mode == RunMode.RUN else nullcontext():
+            _train(composed)
 
     with config.plain_errors():
         hydra.main(str(config.folder()), "config", version_base="1.3")(task)()

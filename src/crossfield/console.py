@@ -16,6 +16,7 @@ from tqdm import tqdm
 from crossfield.errors import CrossfieldError
 
 T = TypeVar("T")
+_DISK_FAULT = "No space left on device|File too large|Disk quota exceeded|disk is full|disk I/O error"
 _SECRET_NAME = r"\w*(?:password|passwd|pwd|secret|token|signature|credential|api_?key|access_?key)\w*"
 
 
@@ -63,6 +64,12 @@ def command() -> Iterator[None]:
         yield
     except (CrossfieldError, OSError) as error:
         sys.exit(f"error: {redact(str(error))}")
+    except Exception as error:
+        # Polars, torch and SQLite each wrap a full disk in an error of their own.
+        fault = re.search(_DISK_FAULT, f"{error} {error.__context__}")
+        if not fault:
+            raise
+        sys.exit(f"error: cannot write: {fault[0]}.")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:

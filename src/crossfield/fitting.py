@@ -101,7 +101,8 @@ class Fitting:
         scores = _scores(candidate, valid, self.trainer)
         if not np.isfinite(scores).all():
             raise FloatingPointError
-        predicted, found = self._outputs(scores)(scores), {}
+        predicted = self._outputs(scores)(scores)
+        found: Figures = {}
         if (probability := predicted.get("click_probability")) is not None:
             label = valid["label"]
             found |= {

@@ -97,7 +97,7 @@ class Job:
         try:
             with self._tracked() if self.leads else nullcontext() as live:
                 work = self.fitting()
-                model, record = work.fit(lambda history: bool(live and live.follow(history)))
+                model, record = work.fit(live.follow if live else lambda _: None)
                 refitted = (
                     self.fitting(refit=True).refit(record.best_epoch, model.outputs) if self.run.fit.refit else None
                 )
@@ -128,17 +128,20 @@ class Job:
             refitted.save(self.out / "refit")
         else:
             shutil.rmtree(self.out / "refit", ignore_errors=True)
-        facts = {"name": model.name, "run_name": self.name, "run_id": run_id, "experiment": self.run.experiment}
+        facts: Json = {"name": model.name, "run_name": self.name, "run_id": run_id, "experiment": self.run.experiment}
         facts |= {"recipe": self.recipe, "seed": self.run.seed, "refit": bool(refitted), "tags": self.tags}
         facts |= {"train_seconds": record.seconds + self.fm_seconds, "merit": record.best_merit}
-        facts |= {"best_epoch": record.best_epoch, "epochs": len(record.history), "history": record.history}
+        facts |= {
+            "best_epoch": record.best_epoch,
+            "epochs": len(record.history),
+            "history": record.history,
+            "clock": record.clock,
+        }
         scored = Scored.write(self.out, facts | {"config": _redacted(self.config), "data": self.dataset.summary}, parts)
-        shown = ", ".join(
-            f"{k} {v:.4f}" for k, v in scored.record["metrics"]["test"].items() if k in ("auc", "log_loss", "rmse")
-        )
-        say(
-            f"{self.name}: kept epoch {record.best_epoch} of {len(record.history)}, {record.seconds:.1f} s; test {shown}"
-        )
+        test = scored.record["metrics"]["test"]
+        shown = ", ".join(f"{name} {test[name]:.4f}" for name in ("auc", "log_loss", "rmse") if name in test)
+        kept = f"kept epoch {record.best_epoch} of {len(record.history)}"
+        say(f"{self.name}: {kept}, {record.seconds:.1f} s; test {shown}")
         return scored
 
 

@@ -48,7 +48,10 @@ def resolve() -> dict[str, Json]:
         unused -= set(own)
         overrides = [f"model={name}", *_overrides(shared | own)]
         composed = config.plain(config.load(overrides))
-        stage = {key: composed[key] for key in _FOR_TRAINING} | {"seeds": seeds, "code": files.code_digest("train")}
+        stage: Json = {key: composed[key] for key in _FOR_TRAINING} | {
+            "seeds": seeds,
+            "code": files.code_digest("train"),
+        }
         if name in pipeline["tune"]:
             stages["tune"]["sweeps"][name] = {"overrides": overrides, "settings": files.digest(stage | {"seeds": None})}
         elif not config.to_run(composed).fm and stage["model"].get("dim", 0) is not None:

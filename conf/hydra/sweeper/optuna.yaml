@@ -1,4 +1,5 @@
 _target_: hydra_plugins.crossfield_optuna.OptunaSweeper
+_recursive_: false
 
 n_trials: 30  # in all, so the same command continues a killed sweep
 n_jobs: null  # trials at once; null: joblib's workers, or else 1

@@ -81,7 +81,7 @@ class Encoder:
 
     def reading(self, changes: dict[str, str]) -> "Encoder":
         """This encoder for a file that is written another way. The keys are those of the data's settings."""
-        own = {"decimal": self.decimal, "time_format": self.time_format}
+        own: Json = {"decimal": self.decimal, "time_format": self.time_format}
         form: Json = self.format.model_dump()
         for key, value in changes.items():
             section, name = (

@@ -56,7 +56,7 @@ def infer_kind(column: pl.Series, separator: str, decimal: str | None) -> Kind:
 
 
 def _share(marks: pl.Series) -> float:
-    return marks.sum() / max(len(marks), 1)
+    return int(marks.sum()) / max(len(marks), 1)
 
 
 def _outcomes(sample: pl.DataFrame) -> list[Array]:

@@ -136,6 +136,6 @@ def _spell(cell: Any) -> str | None:
         return None if cell != cell else str(cell).removesuffix(".0")
     if isinstance(cell, bool | dict):
         return json.dumps(cell)
-    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0):
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", False):
         return LIST_MARK.join(filter(None, map(_spell, cell))) + LIST_MARK
     return str(cell)

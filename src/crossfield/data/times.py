@@ -65,8 +65,8 @@ def _epoch(cells: pl.Series) -> pl.Series:
     whole = cells.cast(pl.Int64, strict=False)
     value = whole if not whole.has_nulls() else to_numbers(cells, decimal_mark(cells) or ".")
     number = pl.first()
-    micro = pl.when(number.abs() >= 10**17).then(number // 1000).when(number.abs() >= 10**14).then(number)
-    micro = micro.when(number.abs() >= 10**11).then(number * 1000).otherwise(number * 1_000_000)
+    fine = pl.when(number.abs() >= 10**17).then(number // 1000).when(number.abs() >= 10**14).then(number)
+    micro = fine.when(number.abs() >= 10**11).then(number * 1000).otherwise(number * 1_000_000)
     return value.to_frame().select(micro.cast(pl.Int64, strict=False)).to_series()
 
 

@@ -40,7 +40,7 @@ class Outputs:
         if self.click:
             columns["click_probability"] = sigmoid(self.click(scores))
         if self.rating and self.rating_range:
-            columns["predicted_rating"] = self.rating(scores).clip(*self.rating_range)
+            columns["predicted_rating"] = self.rating(scores).clip(self.rating_range[0], self.rating_range[1])
         return columns
 
 

@@ -93,8 +93,9 @@ class Leaderboard:
                 masks = {name: mask.to_numpy() for name, mask in self.slices.items() if mask.any()}
                 slices.append({name: measure(truth[mask], predicted[mask]) for name, mask in masks.items()})
             if "auc" in arrays and not entry.curves:
-                entry.curves["roc"] = metrics.roc_curve(*arrays["auc"])
-                entry.curves["calibration"] = metrics.calibration_curve(*arrays["auc"])[:2]
+                label, probability = arrays["auc"]
+                entry.curves["roc"] = metrics.roc_curve(label, probability)
+                entry.curves["calibration"] = metrics.calibration_curve(label, probability)[:2]
         entry.test, entry.slices = _mean(figures), _mean(slices)
         if len(seeds) > 1:
             entry.spread = {name: float(np.std([seed[name] for seed in figures], ddof=1)) for name in entry.test}
@@ -164,8 +165,8 @@ def _shared_truth(runs: list[Scored], part: str) -> pl.DataFrame:
         shared = [name for name in ("label", "rating") if name in columns and name in truth.columns]
         require(
             same and all(truth[name].equals(columns[name]) for name in shared),
-            f"{runs[0].record['run_name']} and {run.record['run_name']} were scored on different {part} rows or labels, "
-            "so they cannot be compared.",
+            f"{runs[0].record['run_name']} and {run.record['run_name']} were scored on different {part} rows "
+            "or labels, so they cannot be compared.",
         )
         columns = truth.to_dict() | columns
     return pl.DataFrame(columns)

@@ -37,4 +37,5 @@ class Head(nn.Sequential):
             self.append(nn.ReLU(inplace=True) if activation == "relu" else nn.Tanh())
             self.append(Dropout(dropout))
             self.append(nn.Linear(width, following, bias=len(self) + 1 < 3 * len(hidden)))  # the network has the last
+            nn.init.kaiming_normal_(self[-1].weight, nonlinearity=activation)  # type: ignore[arg-type]
         self.append(nn.Flatten(0))

@@ -35,4 +35,7 @@ class PNN(Network):
         )
 
     def score(self, f: Tensor) -> Tensor:
-        return self.head(sum((l_p(f) for l_p in self.l_p), start=self.l_z(f.flatten(1))))
+        first = self.l_z(f.flatten(1))
+        for l_p in self.l_p:
+            first += l_p(f)
+        return self.head(first)

@@ -34,7 +34,7 @@ def top_k(
     for start in range(0, len(users), size):
         block = np.arange(start, min(start + size, len(users)))
         scores = [scorer(users[block]) for scorer in scorers]
-        merit = scores[0] if len(scores) == 1 else sum(w * s for w, s in zip(line.weights, scores, strict=True))
+        merit = scores[0] if len(scores) == 1 else np.tensordot(np.array(line.weights, np.float32), scores, axes=1)
         best = best_items(merit, excluded(block), k)
         yield best, np.stack([np.take_along_axis(member, best, axis=1) for member in scores], axis=2)
 

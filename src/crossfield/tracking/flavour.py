@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import yaml
@@ -20,9 +21,9 @@ def write_pyfunc(model: Path, folder: Path, run_id: str) -> None:
     manifest = files.read_json(model / "model.json")
     example, optional = manifest["example"], manifest["optional"]
     # Any type, because an id may come as a number or as text, and a list as a list or as joined text.
-    inputs = [ColSpec(AnyType(), name, required=name in example) for name in [*example, *optional]]
+    inputs: list[Any] = [ColSpec(AnyType(), name, required=name in example) for name in [*example, *optional]]
     lines = {"click_probability": manifest["click"], "predicted_rating": manifest["rating"]}
-    outputs = [ColSpec("double", name) for name, line in lines.items() if line]
+    outputs: list[Any] = [ColSpec("double", name) for name, line in lines.items() if line]
     described = Model(run_id=run_id, signature=ModelSignature(Schema(inputs), Schema(outputs)))
     _save_example(described, pd.DataFrame([example]), str(folder))
     pyfunc.add_to_model(

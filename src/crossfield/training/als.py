@@ -9,9 +9,9 @@ from threadpoolctl import ThreadpoolController
 from crossfield.errors import require
 from crossfield.models.mf import MF
 from crossfield.schema import Array
+from crossfield.threads import in_threads
 from crossfield.training.factorization import Factorization
 from crossfield.training.solver import Problem
-from crossfield.threads import in_threads
 
 _GATHER = 256  # ratings that go into one matrix product
 
@@ -134,4 +134,4 @@ def _solve_in_place(gram: Array) -> float:
         line, known = gram[i], x[i]
         for k in range(i):
             x[k] -= line[k] * known
-    return minimum
+    return np.float64(minimum)

@@ -11,7 +11,7 @@ BUFFER_IDS = 1 << 24
 _RUN = 128  # neighbouring rows that are read together
 
 
-def default_batch_size(rows: int) -> int:
+def default_batch_size(rows: float) -> int:
     """The power of two that gives an epoch about a hundred steps."""
     return int(np.clip(2 ** round(np.log2(rows / 100)), 32, 4096))
 

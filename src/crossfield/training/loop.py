@@ -23,7 +23,8 @@ from crossfield.training.solver import Solver
 
 Figures = dict[str, float]
 Judge = Callable[[Model], tuple[float, Figures]]  # gives a merit, higher when better, and figures to record
-Listener = Callable[[list[Figures]], bool]  # hears the history after each epoch, and returns whether to give up
+Listener = Callable[[list[Figures]], bool | None]  # hears the history after each epoch, and returns whether to give up
+_LARGE_BYTES, _WORTH_SAVING_SECONDS = 8 << 20, 3  # a large model's quick epochs cost less to redo than to save
 _BLOWN_UP = 20  # times the loss of a constant prediction
 
 
@@ -35,8 +36,12 @@ class Record:
     best_epoch: int = 0  # counted from 1
     best_merit: float = -math.inf
     best_weights: dict[str, torch.Tensor] = field(default_factory=dict)
-    seconds: float = 0.0
+    clock: list[tuple[float, float]] = field(default_factory=list)  # seconds at each epoch's last step, and its end
     pruned: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.clock[-1][1] if self.clock else 0.0
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,12 @@ def make_trainer(options: Json, spreads: bool) -> Trainer:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-    ours = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False, "enable_progress_bar": False}
+    ours: Json = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_model_summary": False,
+        "enable_progress_bar": False,
+    }
     if not spreads:
         options = {key: options[key] for key in ("max_epochs", "max_time") if key in options}
         options |= {"accelerator": "cpu", "devices": 1}
@@ -71,8 +81,8 @@ def fit(solver: Solver, trainer: Trainer, plan: Plan) -> Record:
     epochs = _Epochs(solver, plan)
     if not epochs.finished():
         trainer.callbacks.append(epochs)  # type: ignore[attr-defined]
-        trainer.fit_loop.epoch_progress.current.processed = solver.epoch
-        trainer.fit_loop.epoch_progress.current.completed = solver.epoch
+        counter: Any = trainer.fit_loop.epoch_progress.current  # `trainer.max_epochs` counts resumed epochs too
+        counter.processed = counter.completed = solver.epoch
         try:
             trainer.fit(solver, _Batches(solver, plan.name))
         except SIGTERMException:  # Lightning would exit with 0, which DVC takes as done
@@ -121,11 +131,13 @@ class _Epochs(Callback):
         require(
             trainer.strategy.broadcast(self.solver.epoch) == self.solver.epoch, "Ranks must share the project folder."
         )
-        self.started = time.perf_counter() - self.record.seconds
+        self.saved = time.perf_counter()
+        self.started = self.saved - self.record.seconds
 
     def on_train_epoch_end(self, trainer: Trainer, _: LightningModule) -> None:
         solver, plan, record = self.solver, self.plan, self.record
-        loss, candidate = solver.epoch_loss(), solver.candidate()
+        loss, stepped = solver.epoch_loss(), time.perf_counter() - self.started
+        candidate = solver.candidate()
         solver.epoch += 1
         diverged = (
             f"{plan.name} diverged in epoch {solver.epoch}, with a loss of {loss:.3g}; lower its rates in model.solver."
@@ -140,8 +152,8 @@ class _Epochs(Callback):
             record.best_epoch, record.best_merit = solver.epoch, merit
             record.best_weights.clear()
             record.best_weights |= {name: w.to("cpu", copy=True) for name, w in candidate.state_dict().items()}
-        record.seconds = time.perf_counter() - self.started
-        record.pruned = plan.listener(record.history) and not self.finished()
+        record.clock.append((stepped, time.perf_counter() - self.started))
+        record.pruned = bool(plan.listener(record.history)) and not self.finished()
         trainer.should_stop |= self.finished()
         if trainer.is_global_zero:
             self._save(trainer)
@@ -151,7 +163,11 @@ class _Epochs(Callback):
                 say(f"{plan.name}, epoch {solver.epoch}: {shown}")
 
     def _save(self, trainer: Trainer) -> None:
+        large = sum(weights.nbytes for weights in self.record.best_weights.values()) > _LARGE_BYTES
+        if large and time.perf_counter() - self.saved < _WORTH_SAVING_SECONDS:
+            return
         optimizers = [optimizer.state_dict() for optimizer in trainer.optimizers]
         state = {"solver": self.solver.state_dict(), "optimizers": optimizers, "record": vars(self.record)}
         with files.publishing(self.plan.checkpoint) as partial, (partial / "state.pt").open("wb") as file:
             torch.save(state, file)
+        self.saved = time.perf_counter()

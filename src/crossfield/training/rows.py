@@ -33,7 +33,7 @@ class RowOptimizer(nn.Module):
         self._sums: Tensor | None = None
         match_torch_threads()
 
-    def shrinkage(self, steps: int, ids: Tensor | slice = slice(None)) -> Tensor:  # noqa: B008
+    def shrinkage(self, steps: int, ids: Tensor | slice = slice(None)) -> Tensor:
         """What each stored row must be multiplied by, after `steps` steps."""
         state = self.state[ids]
         return (state[..., DECAY] * (state[..., LAST] - steps)).clamp_(min=-_MOST_DECAY).exp_().unsqueeze(-1)

@@ -9,10 +9,10 @@ from torch import Tensor
 from crossfield.errors import require
 from crossfield.models.mf import MF
 from crossfield.schema import Array
+from crossfield.threads import in_threads
 from crossfield.training import sgd_kernels
 from crossfield.training.factorization import Factorization
 from crossfield.training.solver import Problem
-from crossfield.threads import in_threads
 
 
 class SGD(Factorization):

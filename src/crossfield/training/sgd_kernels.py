@@ -26,7 +26,13 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def visit(
-    ratings: Array, vectors: Array, biases: Array, shares: Array, lr: float, bias_lr: float, factors: tuple[int, ...]
+    ratings: Array,
+    vectors: Array,
+    biases: Array,
+    shares: Array,
+    lr: np.float32,
+    bias_lr: np.float32,
+    factors: tuple[int, ...],
 ) -> float:
     """One update for each rating, in order. Returns the summed squared error.
 

@@ -61,9 +61,7 @@ class Sweep:
             parent.measure({f"valid_{metric}": study.best_value} | {f"trials_{key}": n for key, n in counts.items()})
             parent.tag({f"best.{name}": value for name, value in study.best_params.items()})
             _log_plots(study, parent)
-        say(
-            f"{study.study_name}: {counts['complete']} trials complete, {counts['pruned']} pruned, {counts['fail']} failed."
-        )
+        say("{}: {complete} trials complete, {pruned} pruned, {fail} failed.".format(study.study_name, **counts))
         say(f"Best validation {metric}: {study.best_value:.4f}, in trial {study.best_trial.number}.")
         return study
 

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep, Transformer
+from hydra.core.override_parser.types import ChoiceSweep, Override, RangeSweep, Transformer
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
 from hydra.plugins.sweeper import Sweeper
@@ -107,14 +107,14 @@ def _distribution(override: Override) -> Any:
     """The official plugin's reading of `choice`, `range`, `interval` and `tag(log, ...)`."""
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-    sweep = override.value()
+    sweep: Any = override.value()
     if isinstance(sweep, ChoiceSweep) or (isinstance(sweep, RangeSweep) and sweep.shuffle):
         return CategoricalDistribution(list(override.sweep_iterator(transformer=Transformer.encode)))  # type: ignore[arg-type]
     if isinstance(sweep, RangeSweep):
-        if all(isinstance(number, int) for number in (sweep.start, sweep.stop, sweep.step)):
-            return IntDistribution(int(sweep.start), int(sweep.stop), step=int(sweep.step))
-        return FloatDistribution(sweep.start, sweep.stop, step=sweep.step)
-    assert isinstance(sweep, IntervalSweep)
-    if isinstance(sweep.start, int) and isinstance(sweep.end, int):
-        return IntDistribution(sweep.start, sweep.end, log="log" in sweep.tags)
-    return FloatDistribution(sweep.start, sweep.end, log="log" in sweep.tags)
+        start, stop, step = sweep.start, sweep.stop, sweep.step
+        assert start is not None and stop is not None
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+            return IntDistribution(start, stop, step=step)
+        return FloatDistribution(start, stop, step=step)
+    kind = IntDistribution if isinstance(sweep.start, int) and isinstance(sweep.end, int) else FloatDistribution
+    return kind(sweep.start, sweep.end, log="log" in sweep.tags)

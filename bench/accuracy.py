@@ -1,0 +1,131 @@
+"""The tables of docs/accuracy.md, from a folder that holds NAME/{train,valid,test}.csv for each data set."""
+
+import argparse
+import os
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+import crossfield
+from crossfield.evaluation.leaderboard import Leaderboard
+from crossfield.evaluation.scored import Scored
+
+RATED = ["data.rating=rating", "data.time=time"]
+SETS = {"sample": RATED, "ml-100k": RATED, "frappe": []}
+NETWORKS = {
+    "lr": "model=lr",
+    "fm": "model=fm",
+    "fnn": "model=fnn",
+    "fnn_random": "model=fnn model.init=random",
+    "no_products": "model=ipnn model.product=none",
+    "ipnn": "model=ipnn",
+    "ipnn_factorized": "model=ipnn model.product=factorized",
+    "opnn": "model=opnn",
+    "opnn_superposition": "model=opnn model.product=superposition",
+}
+FACTORIZATIONS = {name: f"model={name}" for name in ("mf_als", "mf_sgd", "mf_time")}
+CLAIMS = [
+    ("ipnn", "no_products", "auc"),
+    ("opnn", "no_products", "auc"),
+    ("fnn", "fnn_random", "auc"),
+    ("fnn", "fm", "auc"),
+    ("ipnn", "fnn", "auc"),
+    ("ipnn_factorized", "ipnn", "auc"),
+    ("opnn_superposition", "opnn", "auc"),
+    ("mf_time", "mf_sgd", "rmse"),
+]
+
+
+def data(folder: Path, name: str) -> list[str]:
+    parts = [f"data.{part}={folder / name / part}.csv" for part in ("train", "valid", "test")]
+    return [
+        "data=table",
+        f"data.name={name}",
+        *parts,
+        "data.label=click",
+        "data.user=user",
+        "data.item=item",
+        *SETS[name],
+    ]
+
+
+def train(out: str, *overrides: str) -> Scored:
+    """A finished run is kept, so the command can be stopped and started again."""
+    if not Path(out, "metrics.json").exists():
+        crossfield.train(*overrides, f"out={out}")
+    return Scored(Path(out))
+
+
+def sweep(folder: Path, name: str, trials: int) -> None:
+    options = [f"hydra.sweeper.n_trials={trials}", f"hydra.sweeper.best=conf/model/swept_{name}.yaml"]
+    command = [sys.executable, "-m", "crossfield", "train", "-m", *data(folder, name), "hydra/sweeper=optuna"]
+    subprocess.run([*command, *options, "hydra/launcher=joblib"], check=True)
+
+
+def runs(pool: ProcessPoolExecutor, folder: Path, name: str, models: dict[str, str], seeds: int) -> list[Scored]:
+    jobs = [
+        pool.submit(
+            train, f"{name}/{model}-{seed}", *data(folder, name), *words.split(), f"model.name={model}", f"seed={seed}"
+        )
+        for model, words in models.items()
+        for seed in range(seeds)
+    ]
+    return [job.result() for job in jobs]
+
+
+def show(name: str, board: Leaderboard) -> None:
+    entries = {entry.name: entry for entry in board.entries}
+    for entry in board.entries:
+        for metric in {"auc", "rmse"} & set(entry.test):
+            spread = entry.spread.get(metric, np.nan)
+            print(
+                f"{name} {entry.name} {metric}: valid {entry.valid[metric]:.4f}, test {entry.test[metric]:.4f}, sd {spread:.4f}"
+            )
+    for first, second, metric in CLAIMS:
+        if first in entries and second in entries:
+            gap = board.bootstrap.interval(entries[first].replicates[metric], entries[second].replicates[metric])
+            print(f"{name} {first} - {second} {metric}: {gap.value:+.4f} ± {gap.high - gap.value:.4f}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--folds", type=Path, help="MovieLens 100K as published, for its five folds")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--trials", type=int, default=16)
+    options = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"  # one run on each core
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        for name in SETS:
+            rating_models = FACTORIZATIONS if SETS[name] else {}
+            show(name, Leaderboard(runs(pool, options.folder, name, NETWORKS | rating_models, options.seeds), 1000))
+        for name in SETS if options.trials else ():
+            sweep(options.folder, name, options.trials)
+            # For the blend, every model learns the label alone, as the peers did.
+            on_label = {
+                f"{model}_label": f"{words} data.rating=null data.ignore=[rating]"
+                for model, words in FACTORIZATIONS.items()
+            }
+            models = {model: NETWORKS[model] for model in ("lr", "fm", "fnn", "ipnn", "opnn")} | {
+                "swept": f"model=swept_{name}"
+            }
+            models |= on_label if SETS[name] else {model: FACTORIZATIONS[model] for model in ("mf_als", "mf_sgd")}
+            show(f"{name}, swept, one seed:", Leaderboard(runs(pool, options.folder, name, models, 1), 1000))
+        if options.folds:
+            common = ["data=movielens_100k", "data.split.by=random", "model=mf_sgd"]
+            given = {
+                n: [f"data.train={options.folds}/u{n}.base", f"data.test={options.folds}/u{n}.test"]
+                for n in range(1, 6)
+            }
+            folds = [pool.submit(train, f"folds/{n}", *common, *parts) for n, parts in given.items()]
+            print(
+                "five folds, mf_sgd rmse:", np.mean([fold.result().record["metrics"]["test"]["rmse"] for fold in folds])
+            )
+
+
+if __name__ == "__main__":
+    main()

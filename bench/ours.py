@@ -1,0 +1,95 @@
+"""crossfield's side of the benchmarks. Each job runs in a process of its own and prints one line of JSON."""
+
+import json
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import crossfield
+from crossfield import files
+
+Figures = dict[str, Any]
+
+
+def parts(folder: str) -> list[str]:
+    return ["data=table", *(f"data.{part}={folder}/{part}.parquet" for part in ("train", "valid", "test"))]
+
+
+def peak_mib() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def train(folder: str, *overrides: str) -> Figures:
+    """Through `crossfield.train`, with logging and checkpoints on. The first epoch warms up, as the peers' does."""
+    result = crossfield.train(*parts(folder), "fit.patience=null", *overrides)
+    record = files.read_json(result.out / "scores" / "run.json")
+    rows, (stepped, ended) = record["data"]["parts"]["train"]["rows"], np.transpose(record["clock"])
+    return {
+        # Each epoch here includes the checkpoint of the one before.
+        "epoch_rows_per_second": rows / np.diff(ended).mean(),
+        "first_epoch_seconds": stepped[0],
+        "curve": [[end, epoch.get("valid_rmse")] for end, epoch in zip(ended, record["history"], strict=True)],
+        "valid_auc": record["history"][0].get("valid_auc"),
+        "out": str(result.out),
+    }
+
+
+def predict(out: str, rows: str) -> Figures:
+    """From raw rows, and from rows that are encoded already, as FuxiCTR's are."""
+    model, frame = crossfield.load(out), pl.read_parquet(rows)
+    model.predict(frame.head(100))
+    from crossfield.data.cells import placed
+
+    ids = model.encoder.encode(model.encoder.clean(placed(frame, "row", 1)))
+    one = [timed(model.predict, frame[n]) for n in range(50)]
+    raw, encoded = timed(model.predict, frame), timed(model.scores, ids)
+    return {"raw": frame.height / raw, "encoded": frame.height / encoded, "one_row_ms": 1000 * np.median(one)}
+
+
+def prepare(text: str) -> Figures:
+    from crossfield import config
+    from crossfield.data.prepare import prepare
+
+    data = config.compose(["data=criteo", f"data.path={text}"]).data
+    return {"seconds": timed(prepare, data, Path("prepared")), "peak_mib": peak_mib()}
+
+
+def factors(out: str) -> Figures:
+    """Writes a factorization for `implicit`, with the item's bias as one more factor."""
+    model = crossfield.load(out)
+    assert model.catalogue is not None
+    weights, users = model.members[0].module.state_dict(), model.encoder.layout.sizes[0]
+    vectors, biases = weights["vectors"].numpy(), weights["biases"].numpy()
+    np.save("users.npy", np.column_stack([vectors[1:users], np.ones(users - 1, np.float32)]))
+    np.save("items.npy", np.column_stack([vectors[users + 1 :], biases[users + 1 :]]))
+    np.savez("seen.npz", indptr=model.catalogue.seen.starts, indices=model.catalogue.seen.items)
+    return {}
+
+
+def top_k(out: str) -> Figures:
+    model = crossfield.load(out)
+    model.recommend(["0"])
+    return {"seconds": timed(model.recommend), "peak_mib": peak_mib()}
+
+
+def matmul() -> Figures:
+    """The float32 rate of the wide network's largest product."""
+    import torch
+
+    x, w = torch.randn(4096, 1365), torch.randn(400, 1365)
+    return {"gflops": 2 * x.numel() * len(w) / min(timed(torch.nn.functional.linear, x, w) for _ in range(20)) / 1e9}
+
+
+def timed(work: Any, *arguments: Any) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -1,0 +1,68 @@
+import json
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import crossfield
+from crossfield import files
+from crossfield.errors import CrossfieldError
+
+# Saved by a released version. Never rewrite these: add a folder for each new format.
+SAVED = sorted(path.parent for path in (Path(__file__).parent / "saved").glob("*/*/model.json"))
+
+
+@pytest.mark.parametrize("saved", SAVED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_released_models_predict_and_recommend_as_they_did(saved):
+    model, expected = crossfield.load(saved), files.read_json(saved.with_suffix(".json"))
+    rows = pl.DataFrame(expected["predict"])
+    assert_frame_equal(model.predict(rows.drop(model.outputs.names)), rows, abs_tol=1e-5)
+    assert model.recommend(["001"], k=3)["item"].to_list() == expected["recommend"]
+
+
+def test_every_family_is_kept():
+    targets = {member["_target_"] for path in SAVED for member in files.read_json(path / "model.json")["members"]}
+    assert {target.rpartition(".")[2] for target in targets} >= {"LR", "FM", "FNN", "PNN", "MF"}
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(SAVED[0], tmp_path / "model")
+
+
+def rewrite(folder, **changes):
+    """As a deliberate edit would, with checksums to match."""
+    manifest = files.read_json(folder / "model.json") | changes
+    with files.publishing(folder.with_name("edited")) as edited:
+        shutil.copytree(folder, edited, dirs_exist_ok=True, ignore=shutil.ignore_patterns(files.CHECKSUMS))
+        (edited / "model.json").write_text(json.dumps(manifest))
+    return folder.with_name("edited")
+
+
+@pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "vocabulary.parquet", "checksums.json"])
+def test_a_truncated_model_is_refused(copy, name):
+    (copy / name).write_bytes((copy / name).read_bytes()[:-20])
+    with pytest.raises(CrossfieldError, match=f"damaged: {name}"):
+        crossfield.load(copy)
+
+
+def test_a_newer_model_is_refused(copy):
+    with pytest.raises(CrossfieldError, match="newer format 99"):
+        crossfield.load(rewrite(copy, format=99))
+
+
+@pytest.mark.parametrize("target", ["pathlib.Path", "crossfield.models.base.require", "crossfield.models.base.Layout"])
+def test_a_model_can_name_nothing_but_a_model(copy, target):
+    with pytest.raises(CrossfieldError, match=r"crossfield\.models"):
+        crossfield.load(rewrite(copy, members=[{"_target_": target}]))
+
+
+def test_saving_deletes_nothing_of_the_users(copy):
+    model = crossfield.load(copy)
+    model.save(copy)
+    (copy / "notes.txt").write_text("mine")
+    with pytest.raises(CrossfieldError, match=r"notes\.txt"):
+        model.save(copy)
+    assert (copy / "notes.txt").read_text() == "mine"

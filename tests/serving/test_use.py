@@ -1,0 +1,142 @@
+import json
+import sys
+import urllib.error
+import urllib.request
+
+import numpy as np
+import polars as pl
+import pytest
+
+import crossfield
+from crossfield.errors import CrossfieldError
+from crossfield.serving.batch import evaluate_file, predict_file
+from crossfield.serving.top_k import best_items
+from crossfield.settings import Evaluation
+from support import ROLES, free_port, listening, make_log, run, started, train, wait_for
+
+LOG = make_log()
+ASKED = pl.DataFrame(
+    {
+        "User": ["007", "7", None],
+        "item": ["3", "999", "4"],
+        "device": ["desk", None, "watch"],
+        "price": [2.0, None, 9.5],
+    }
+)
+
+
+@pytest.fixture(scope="module")
+def network(folder):
+    LOG.drop("genres").write_csv("main.csv")
+    LOG.select("item", "genres").unique().write_csv("items.csv")
+    return train("main.csv", "data.items.path=items.csv")
+
+
+@pytest.fixture(scope="module")
+def als(log):
+    return train(log, "model=mf_als", "fit.epochs=30", "fit.patience=null")
+
+
+def test_side_tables_travel_with_the_model(network):
+    model, rows = crossfield.load(network.out), LOG.head(50)
+    assert model.predict(rows.drop("genres"))["click_probability"].equals(model.predict(rows)["click_probability"])
+    with pytest.raises(CrossfieldError, match="no column 'device'"):
+        model.predict(rows.drop("device"))
+
+
+def test_predict_keeps_the_rows_and_counts_the_unseen(network):
+    ASKED.with_columns(note=pl.Series(["=1+1", "-a_b", "@x"])).write_csv("asked.csv", separator=";")
+    script = (
+        "import sys; from crossfield.cli import main; main(); print({'mlflow', 'pytorch_lightning'} & set(sys.modules))"
+    )
+    printed = run(sys.executable, "-c", script, "predict", network.out / "model", "asked.csv", "--out", "scored.csv")
+    assert "set()" in printed and "user 2, item 1, device 1" in printed
+    scored = pl.read_csv("scored.csv", infer_schema=False)
+    assert scored["User"].equals(ASKED["User"]) and scored["note"].to_list() == ["'=1+1", "-a_b", "@x"]
+    assert scored["click_probability"].cast(float).equals(network.model.predict(ASKED)["click_probability"])
+
+
+def test_help_is_light():
+    imported = run(sys.executable, "-X", "importtime", "-m", "crossfield", "--help")
+    assert "recommend" in imported and not any(name in imported for name in (" torch", "mlflow\n", "pytorch_lightning"))
+
+
+def test_a_failed_prediction_leaves_the_old_output(network, tmp_path):
+    (tmp_path / "out.csv").write_text("earlier")
+    ASKED.with_columns(price=pl.lit("dear")).write_csv(tmp_path / "bad.csv")
+    with pytest.raises(CrossfieldError, match="line 2, column 'price'"):
+        predict_file(network.model, str(tmp_path / "bad.csv"), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_evaluate_gives_the_runs_figures_and_a_plain_top_k(als):
+    LOG.tail(400).write_parquet("test.parquet")
+    found = evaluate_file(als.model, "test.parquet", Evaluation(resamples=100, k=3, ranking_pairs=10**6))
+    assert {name: found[name] for name in als.metrics["test"]} == pytest.approx(als.metrics["test"])
+    wanted = (
+        LOG.tail(400).filter(click=1).join(LOG.head(3200), on=["user", "item"], how="anti").unique(["user", "item"])
+    )
+    hit = wanted.join(als.model.recommend(k=3), on=["user", "item"], how="left")
+    assert found["recall_at_3"] == pytest.approx(
+        hit.group_by("user").agg(pl.col("rank").is_not_null().mean())["rank"].mean()
+    )
+
+
+def test_unseen_ids_fall_back_to_the_biases(als):
+    mf = als.model.members[0].module
+    predicted = als.model.predict(pl.DataFrame({"user": ["new", LOG["user"][0]], "item": ["new", "new"]}))
+    np.testing.assert_allclose(
+        predicted["predicted_rating"], LOG["rating"][:3200].mean() + np.array([0, mf.biases[1]]), 1e-5
+    )
+
+
+def test_best_items_is_a_stable_sort():
+    merit = np.random.default_rng(0).integers(50, size=(20, 333)).astype(np.float32)
+    best = best_items(merit, (np.zeros(330, int), np.arange(330)), k=7)
+    np.testing.assert_array_equal(best[1:], np.argsort(-merit, kind="stable")[1:, :7])
+    assert sorted(best[0, :3]) == [330, 331, 332] and (best[0, 3:] == -1).all()
+
+
+def test_candidates_and_seen(als):
+    seen = LOG.head(3200).filter(user="001")["item"][0]
+    offered = lambda **options: set(als.model.recommend(["001"], candidates=[seen, "new", 777], **options)["item"])  # noqa: E731
+    assert offered() == {"new", "777"}
+    assert offered(keep_seen=True, seen=pl.DataFrame({"user": ["001"], "item": [777]})) == {seen, "new"}
+
+
+def test_folding_in_a_twin_gives_the_trained_user(als):
+    twin = LOG.head(3200).filter(user="001").with_columns(user=pl.lit("twin"))
+    found, expected = als.model.fold_in(twin).recommend(["twin"]), als.model.recommend(["001"])
+    assert found["item"].equals(expected["item"])
+    np.testing.assert_allclose(found["predicted_rating"], expected["predicted_rating"], atol=0.01)
+    with pytest.raises(CrossfieldError, match="knows already"):
+        als.model.fold_in(LOG.head(1))
+    twin.write_csv("twin.csv")
+    printed = run("crossfield", "recommend", als.out, "--fold-in", "twin.csv", "-k", "1")
+    assert printed.splitlines()[1].startswith(f"twin,1,{expected['item'][0]},")
+
+
+def test_training_from_a_frame_is_training_from_its_file(log):
+    from_frame = crossfield.train(*ROLES, "fit.epochs=3", rows=LOG.to_pandas())
+    assert from_frame.metrics["test"] == train(log).metrics["test"]
+
+
+def post(port, records):
+    body, headers = json.dumps({"dataframe_records": records}).encode(), {"Content-Type": "application/json"}
+    with urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body, headers)) as reply:
+        return pl.DataFrame(json.load(reply)["predictions"])
+
+
+def test_mlflow_serves_raw_rows(network, folder):
+    rows = ASKED.rename({"User": "user"}).with_columns(genres=pl.Series([["drama", "western"], [], None]))
+    records = [row | {"item": int(row["item"])} for row in rows.to_dicts()]
+    port = free_port()
+    command = ["mlflow", "models", "serve", "-m", f"runs:/{network.run_id}/model", "--env-manager", "local", "-p", port]
+    with started(*command, MLFLOW_TRACKING_URI=f"sqlite:///{folder}/mlflow.db"):
+        wait_for(lambda: listening(port))
+        np.testing.assert_allclose(
+            post(port, records).to_series(), network.model.predict(rows)["click_probability"], atol=1e-5
+        )
+        with pytest.raises(urllib.error.HTTPError) as refusal:
+            post(port, [{"user": "1"}])
+        assert refusal.value.code == 400 and "device" in refusal.value.read().decode()

@@ -1,0 +1,114 @@
+"""Data of our own making, and ways to run crossfield on it."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+
+import crossfield
+from crossfield import config
+from crossfield.data.prepare import prepared
+
+ROOT = Path(__file__).parents[1]
+MODELS = sorted(path.stem for path in (ROOT / "conf" / "model").glob("*.yaml") if not path.stem.endswith("_tuned"))
+ROLES = ["data.label=click", "data.rating=rating", "data.user=user", "data.item=item", "data.time=time"]
+GENRES = np.array(["action", "comedy", "drama", "horror", "music"])
+
+
+def make_log(rows=4000, users=60, items=50, seed=0):
+    """Ratings with biases, a rank-2 taste, and a field of every kind. Ids look like numbers, and some are missing."""
+    rng = np.random.default_rng(seed)
+    user, item = rng.integers(users, size=rows), rng.integers(items, size=rows)
+    taste = (rng.normal(size=(users, 2))[user] * rng.normal(size=(items, 2))[item]).sum(1)
+    liking = 0.5 * rng.normal(size=users)[user] + 0.5 * rng.normal(size=items)[item] + 0.8 * taste
+    rating = np.clip(np.round(2 * (3.3 + 0.7 * liking + 0.3 * rng.normal(size=rows))) / 2, 0.5, 5)
+    genres = ["|".join(rng.choice(GENRES, rng.integers(4), replace=False)) or None for _ in range(items)]
+    return pl.DataFrame(
+        {
+            "user": [f"{n:03}" for n in user],
+            "item": [str(n + 1) for n in item],
+            "rating": rating,
+            "click": (rating + 0.6 * rng.normal(size=rows) >= 3.75).astype(int),
+            "time": 1_600_000_000 + np.sort(rng.integers(0, 40_000, rows)) * 600,
+            "genres": [genres[n] for n in item],
+            "device": [["phone", "tablet", "desk", None][n] for n in rng.integers(4, size=rows)],
+            "price": np.round(rng.lognormal(1, 1, rows), 2),
+        }
+    )
+
+
+def table(path, *overrides):
+    return ["data=table", f"data.path={path}", *overrides]
+
+
+def prepare(*overrides):
+    return prepared(config.compose(overrides).data)
+
+
+def train(path, *overrides):
+    return crossfield.train(*table(path, *ROLES, "fit.epochs=3", *overrides))
+
+
+def decoded(dataset, part, field):
+    """The values of a single-valued field, with None for the fallback."""
+    position = [f.name for f in dataset.encoder.fields].index(field)
+    codes = getattr(dataset, part)["ids"][:, position] - dataset.encoder.layout.offsets[position]
+    return [[None, *dataset.encoder.vocabularies[field]][code] for code in codes]
+
+
+def environment(**extra):
+    return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | extra
+
+
+def run(*command, cwd=None, ok=True, **env):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment(**env), capture_output=True, text=True)
+    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.stdout + done.stderr
+
+
+@contextmanager
+def started(*command, cwd=None, **env):
+    """A process that is killed, with all its children, when the block ends."""
+    process = subprocess.Popen(list(map(str, command)), cwd=cwd, env=environment(**env), start_new_session=True)
+    try:
+        yield process
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for child in [*psutil.Process(process.pid).children(recursive=True), process]:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+        process.wait()
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def mlflow_runs(folder=None, uri=None):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri or f"sqlite:///{Path(folder or '.').resolve() / 'mlflow.db'}")
+    return client.search_runs([client.get_experiment_by_name("crossfield").experiment_id])

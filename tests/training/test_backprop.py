@@ -1,0 +1,81 @@
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+import crossfield
+from crossfield import config
+from crossfield.errors import CrossfieldError
+from crossfield.run import Job
+from crossfield.training import batches
+from support import ROLES, make_log, mlflow_runs, prepare, table, train
+
+
+def test_fnn_starts_from_its_fm_exactly(log):
+    fm = train(log, "model=fm", "model.dim=5").model.members[0].module
+    fnn = Job(config.compose(table(log, *ROLES, "fit.epochs=3", "model=fnn", "model.dim=5"))).fitting()
+    assert torch.equal(fnn.member.module.table, fm.table) and fm.table.shape[1] == 6
+
+
+def test_early_stopping_keeps_the_best_epoch(log):
+    result = train(log, "model=fm", "fit.epochs=60", "fit.patience=2")
+    curve = [epoch["valid_auc"] for epoch in crossfield.files.read_json(result.out / "scores/run.json")["history"]]
+    assert len(curve) == np.argmax(curve) + 3 < 60
+    assert result.metrics["valid"]["auc"] == max(curve)
+
+
+@pytest.mark.parametrize("overrides", [["model=mf_sgd", "model.solver.lr=50"], ["model=ipnn", "model.solver.lr=1e6"]])
+def test_divergence_is_an_error_and_a_failed_run(log, overrides, tmp_path):
+    with pytest.raises(CrossfieldError, match="diverged"):
+        train(log, f"out={tmp_path}", *overrides)
+    assert mlflow_runs()[0].info.status == "FAILED"
+    assert not list(tmp_path.iterdir())
+
+
+def test_down_sampling_is_corrected(tmp_path):
+    rng = np.random.default_rng(0)
+    site = rng.integers(20, size=150_000)
+    pl.DataFrame({"click": rng.random(len(site)) < 0.02 + site / 200, "site": site}).write_parquet(
+        tmp_path / "rare.parquet"
+    )
+    result = crossfield.train(
+        *table(tmp_path / "rare.parquet", "data.label=click", "model=lr", "fit.negative_rate=0.1")
+    )
+    predicted = result.model.predict(pl.DataFrame({"site": np.arange(20)}))["click_probability"]
+    assert predicted.mean() == pytest.approx(0.02 + 9.5 / 200, rel=0.05)
+
+
+def test_buffers_mix_a_sorted_log_and_ranks_share_it(tmp_path, monkeypatch):
+    pl.DataFrame({"click": np.arange(50_000) % 2, "row": np.arange(50_000)}).write_parquet(tmp_path / "sorted.parquet")
+    overrides = ["data.label=click", "+data.fields.row=categorical", "data.split.by=time"]
+    rows = prepare(*table(tmp_path / "sorted.parquet", *overrides)).train
+    monkeypatch.setattr(batches, "BUFFER_IDS", 8192)
+    shares = [list(batches.shuffled_buffers(rows, 256, 1, np.random.default_rng(0), rank, 2)) for rank in (0, 1)]
+    assert [len(ids) for ids, _ in shares[0]] == [len(ids) for ids, _ in shares[1]]
+    ids, labels = (np.concatenate([buffer[n] for share in shares for buffer in share]).ravel() for n in (0, 1))
+    assert sorted(ids) == list(range(1, 40_001)) and (labels == (ids - 1) % 2).all()
+    assert len(shares[0]) > 3 and np.histogram(ids[:256], bins=5, range=(0, 40_000))[0].min() > 15
+
+
+def test_fallback_row_is_trained(log):
+    job = Job(config.compose(table(log, *ROLES, "model=lr", "fit.epochs=5")))
+    table_ = job.fitting().fit(lambda _: None)[0].members[0].module.table
+    assert job.dataset.counts[0] == 0 and table_[0] != 0
+
+
+@pytest.mark.parametrize("name", ["fnn", "mf_sgd"])
+def test_refit_learns_the_validation_rows_too(name, tmp_path):
+    rows = make_log().with_columns(
+        user=pl.when(pl.int_range(pl.len()).is_between(3300, 3400)).then(pl.lit("late")).otherwise("user")
+    )
+    rows.write_csv(tmp_path / "late.csv")
+    plain, both = (train(tmp_path / "late.csv", f"model={name}", f"fit.refit={refit}") for refit in (False, True))
+    assert both.metrics["test"] == plain.metrics["test"]
+    assert "late" in crossfield.load(both.out / "refit").encoder.vocabularies["user"]
+    assert "late" not in crossfield.load(both.out / "model").encoder.vocabularies["user"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_agrees_with_the_cpu(log):
+    cpu, gpu = (train(log, "model.dropout=0", f"trainer.accelerator={device}") for device in ("cpu", "cuda"))
+    assert gpu.metrics["valid"]["log_loss"] == pytest.approx(cpu.metrics["valid"]["log_loss"], abs=2e-3)
