@@ -82,9 +82,8 @@ def show(name: str, board: Leaderboard) -> None:
     for entry in board.entries:
         for metric in {"auc", "rmse"} & set(entry.test):
             spread = entry.spread.get(metric, np.nan)
-            print(
-                f"{name} {entry.name} {metric}: valid {entry.valid[metric]:.4f}, test {entry.test[metric]:.4f}, sd {spread:.4f}"
-            )
+            figures = f"valid {entry.valid[metric]:.4f}, test {entry.test[metric]:.4f}, sd {spread:.4f}"
+            print(f"{name} {entry.name} {metric}: {figures}")
     for first, second, metric in CLAIMS:
         if first in entries and second in entries:
             gap = board.bootstrap.interval(entries[first].replicates[metric], entries[second].replicates[metric])

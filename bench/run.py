@@ -24,7 +24,7 @@ NETWORKS = {
     "wide": ["model.hidden=[400,400,400]", "fit.batch_size=4096"],
     "narrow": ["model.hidden=[128,64]", "fit.batch_size=1024"],
 }
-CLICK_ROWS = {"wide": 200_000, "wide10": 200_000, "narrow": 500_000}
+CLICK_ROWS = {"wide": 300_000, "wide10": 300_000, "narrow": 500_000}
 RATINGS = ["data.user=user", "data.item=item", "data.rating=rating", "model.dim=64"]
 WIDE_FLOP = 5.2e6  # for a training row
 

@@ -5,7 +5,6 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 import pytest
-
 from support import make_log
 
 

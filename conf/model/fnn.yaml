@@ -3,15 +3,15 @@ name: fnn
 init: fm  # or random
 dim: null  # null: that of the FM
 hidden: [128, 64]
-activation: tanh  # or relu
+activation: relu  # the paper has tanh
 dropout: 0.0
 
 solver:
   _target_: crossfield.training.backprop.Backprop
   lr: 0.003  # for the dense layers
-  weight_decay: 0.1
+  weight_decay: 0.5
   table_lr: 0.005
-  l2: 8.0  # a table row that n training rows use has the penalty l2 * n^l2_power
+  l2: 15.0  # a table row that n training rows use has the penalty l2 * n^l2_power
   l2_power: 0.2
   forget: 0.2  # such a row is swapped for its field's fallback with probability forget / (forget + n)
   average: 0.4  # the weights kept are a mean over about this share of the run; 0 keeps the last

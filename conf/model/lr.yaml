@@ -5,7 +5,7 @@ solver:
   _target_: crossfield.training.backprop.Backprop
   lr: 0.003  # for the dense layers
   weight_decay: 0.0
-  table_lr: 0.008
+  table_lr: 0.02
   l2: 1.0  # a table row that n training rows use has the penalty l2 * n^l2_power
   l2_power: 0.1
   forget: 1.0  # such a row is swapped for its field's fallback with probability forget / (forget + n)

@@ -3,4 +3,4 @@ accelerator: cpu
 devices: 1
 num_nodes: 1
 strategy: auto
-precision: 32
+precision: auto  # 32 or bf16-mixed; auto: bf16 for large layers on a CPU with instructions for it

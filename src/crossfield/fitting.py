@@ -59,7 +59,13 @@ class Fitting:
         if self.fm is not None:
             assert isinstance(self.member.module, base.Network) and isinstance(self.fm, base.Network)
             self.member.module.start_from(self.fm)
-        problem = Problem(dataset.train, dataset.counts, run.seed, run.fit.batch_size, run.fit.negative_rate)
+        precision, on_cpu = str(run.trainer.get("precision", 32)), self.trainer.strategy.root_device.type == "cpu"
+        require(
+            precision in ("auto", "32", "32-true", "bf16-mixed"), "trainer.precision must be auto, 32 or bf16-mixed."
+        )
+        problem = Problem(
+            dataset.train, dataset.counts, run.seed, run.fit.batch_size, run.fit.negative_rate, precision, on_cpu
+        )
         self.solver = kind(
             self.member.module, problem, **settings.arguments(kind, run.model["solver"], "model.solver.")
         )

@@ -97,6 +97,8 @@ class Job:
         try:
             with self._tracked() if self.leads else nullcontext() as live:
                 work = self.fitting()
+                if live:
+                    live.tag({"precision": "bf16-mixed" if work.solver.bf16 else "32"})
                 model, record = work.fit(live.follow if live else lambda _: None)
                 refitted = (
                     self.fitting(refit=True).refit(record.best_epoch, model.outputs) if self.run.fit.refit else None

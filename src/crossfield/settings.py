@@ -125,9 +125,9 @@ class Data(Roles):
         require(len(set(self.columns.values())) == len(self.columns), f"One column has two roles: {self.columns}.")
         for name in self.fields:
             require(name not in (self.label, self.rating, self.time), f"data.fields: '{name}' can never be a field.")
-        for name in (self.user, self.item):
+        for name in filter(None, (self.user, self.item)):
             require(name not in self.ignore, f"data.ignore: '{name}' is the user or the item; set that role to null.")
-            listed = self.fields.get(name or "")
+            listed = self.fields.get(name)
             require(
                 not listed or listed.kind == "categorical", f"data.fields: '{name}' is an id, so it is categorical."
             )

@@ -3,10 +3,10 @@ import zlib
 import numpy as np
 import polars as pl
 import pytest
+from support import ROLES, decoded, make_log, prepare, table
 
 from crossfield.data import vocabulary
 from crossfield.errors import CrossfieldError
-from support import ROLES, decoded, make_log, prepare, table
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import gzip
 import numpy as np
 import polars as pl
 import pytest
+from support import make_log, prepare
 
 import crossfield
 from crossfield.serving.batch import predict_file
-from support import make_log, prepare
 
 LOG = make_log(2000, users=20)
 RATINGS = LOG.select("user", "item", "rating", "time").rows()

@@ -5,9 +5,9 @@ import gzip
 import numpy as np
 import polars as pl
 import pytest
+from support import ROLES, make_log, prepare, table
 
 from crossfield.errors import CrossfieldError
-from support import ROLES, make_log, prepare, table
 
 LOG = make_log(400)
 CSV = LOG.write_csv()
@@ -54,6 +54,7 @@ SAVED = {
     "day first": dated("%d.%m.%Y %H:%M:%S"),
     "month first": dated("%-m/%-d/%y %-I:%M:%S %p"),
     "month name": dated("%b %-d, %Y %H:%M:%S"),
+    "spreadsheet days": LOG.with_columns(pl.col("time") / 86_400 + 25_569).write_csv(),
     "compact": dated("%Y%m%d%H%M%S"),
 }
 
@@ -105,6 +106,7 @@ REFUSED = {
         r"line 5.*'maybe' is not a label.*data\.rating",
     ),
     "no number": (with_line(5, ROW.format(**GOOD | {"price": "free"})), r"line 5.*'free'.*data\.fields\.price"),
+    "units": (LOG.with_columns(pl.format("{} kg", "price")).write_csv(), r"line 2.*kg' is not a number"),
     "no time": (with_line(5, ROW.format(**GOOD | {"time": "soon"})), r"line 5.*'soon'.*data\.time_format"),
     "day or month": (UNCLEAR, r"line 2.*'03/04/2020' could be day first or month first.*data\.time_format"),
     "decimal or thousands": (LOG.with_columns(price=pl.lit("1,234")).write_csv(), r"'1,234'.*data\.decimal"),

@@ -2,8 +2,8 @@
 
 import polars as pl
 import pytest
-
 import support
+
 from crossfield.errors import CrossfieldError
 
 ROWS = support.make_log(1000, users=30).sample(fraction=1, shuffle=True, seed=0)

@@ -5,6 +5,7 @@ from sklearn import metrics as sk
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from support import make_log, mlflow_runs, run, train
 
 import crossfield
 from crossfield import comparison
@@ -14,7 +15,6 @@ from crossfield.evaluation.leaderboard import Leaderboard
 from crossfield.evaluation.scored import Scored
 from crossfield.serving.batch import evaluate_file
 from crossfield.settings import Evaluation
-from support import make_log, mlflow_runs, run, train
 
 OPTIONS = Evaluation(resamples=200, k=5, ranking_pairs=10**6)
 

@@ -8,14 +8,14 @@ import polars as pl
 import pytest
 import torch
 from polars.testing import assert_frame_equal
+from portable import encode
+from support import MODELS, ROLES, make_log, table, train
 
 import crossfield
 from crossfield import config, files
 from crossfield.run import Job
 from crossfield.serving.batch import predict_file
 from crossfield.serving.export import export
-from portable import encode
-from support import MODELS, ROLES, make_log, table, train
 
 pytestmark = pytest.mark.parametrize("name", MODELS)
 trained = cache(lambda log, name: train(log, f"model={name}", "fit.epochs=12"))

@@ -7,6 +7,7 @@ import torch
 
 from crossfield.models import products
 from crossfield.models.fm import FM
+from crossfield.models.kernel_product import kernel_products, with_tensors
 from crossfield.models.layers import Dropout
 from crossfield.schema import Layout
 
@@ -46,6 +47,14 @@ def test_fast_form_is_the_double_sum(literal, rank, rows):
     inputs = [f, *layer.parameters()]
     gradients = (torch.autograd.grad(value, inputs, upstream) for value in (fast, slow))
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_compiled_kernel_form_is_the_tensor_form_that_gpus_and_onnx_use():
+    torch.manual_seed(0)
+    inputs = torch.randn(1500, N, M, requires_grad=True), torch.randn(len(PAIRS), M, M, requires_grad=True)
+    values, upstream = [kernel_products(*inputs), with_tensors(*inputs)], torch.randn(1500, len(PAIRS))
+    torch.testing.assert_close(*values)
+    torch.testing.assert_close(*(torch.autograd.grad(v, inputs, upstream) for v in values), atol=1e-3, rtol=1e-4)
 
 
 def test_worked_example():

@@ -6,13 +6,13 @@ import urllib.request
 import numpy as np
 import polars as pl
 import pytest
+from support import ROLES, free_port, listening, make_log, run, started, train, wait_for
 
 import crossfield
 from crossfield.errors import CrossfieldError
 from crossfield.serving.batch import evaluate_file, predict_file
 from crossfield.serving.top_k import best_items
 from crossfield.settings import Evaluation
-from support import ROLES, free_port, listening, make_log, run, started, train, wait_for
 
 LOG = make_log()
 ASKED = pl.DataFrame(

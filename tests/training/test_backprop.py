@@ -2,13 +2,13 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from support import ROLES, make_log, mlflow_runs, prepare, table, train
 
 import crossfield
 from crossfield import config
 from crossfield.errors import CrossfieldError
 from crossfield.run import Job
 from crossfield.training import batches
-from support import ROLES, make_log, mlflow_runs, prepare, table, train
 
 
 def test_fnn_starts_from_its_fm_exactly(log):
@@ -73,6 +73,19 @@ def test_refit_learns_the_validation_rows_too(name, tmp_path):
     assert both.metrics["test"] == plain.metrics["test"]
     assert "late" in crossfield.load(both.out / "refit").encoder.vocabularies["user"]
     assert "late" not in crossfield.load(both.out / "model").encoder.vocabularies["user"]
+
+
+def test_bf16_is_logged_and_changes_little(log):
+    full, half = (train(log, "model=pnn_star", f"trainer.precision={precision}") for precision in (32, "bf16-mixed"))
+    assert mlflow_runs()[0].data.tags["precision"] == "bf16-mixed"
+    assert 0 < abs(half.metrics["valid"]["log_loss"] - full.metrics["valid"]["log_loss"]) < 2e-3
+
+
+def test_the_trainer_can_count_steps(log):
+    for limit, steps in (("+trainer.max_steps=5", 5), ("+trainer.limit_train_batches=4", 12)):
+        work = Job(config.compose(table(log, *ROLES, "fit.epochs=3", limit))).fitting()
+        work.fit(lambda _: None)
+        assert work.solver.steps == steps
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from support import ROLES, make_log, table, train
 
 from crossfield import config
 from crossfield.errors import CrossfieldError
 from crossfield.run import Job
 from crossfield.training import sgd_kernels
-from support import ROLES, make_log, table, train
 
 
 def solver(log, *overrides):

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from support import ROLES, free_port, listening, mlflow_runs, run, started, table, train, wait_for
 
 import crossfield
 from crossfield import files, tracking
 from crossfield.console import redact
 from crossfield.errors import CrossfieldError
-from support import ROLES, free_port, listening, mlflow_runs, run, started, table, train, wait_for
 
 
 def weights(out):

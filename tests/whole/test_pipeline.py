@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 import yaml
-
 from support import ROOT, make_log, mlflow_runs, run
 
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]

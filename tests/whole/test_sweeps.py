@@ -6,9 +6,9 @@ from pathlib import Path
 
 import optuna
 import pytest
+from support import ROLES, mlflow_runs, run, started, table, wait_for
 
 import crossfield
-from support import ROLES, mlflow_runs, run, started, table, wait_for
 
 
 def sweep(log, *overrides):

@@ -14,10 +14,10 @@ import polars as pl
 import psutil
 import pytest
 import torch
+from support import ROLES, free_port, listening, make_log, mlflow_runs, run, started, table, wait_for
 
 import crossfield
 from crossfield import files
-from support import ROLES, free_port, listening, make_log, mlflow_runs, run, started, table, wait_for
 
 RANK = """
 import os, sys, torch, crossfield

@@ -64,8 +64,8 @@ def _text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 def tokens(cells: pl.Expr, separator: str) -> pl.Expr:
     """The values of multi-valued cells. An empty cell has one, the empty text: missing is a value of its own."""
     text = cells.fill_null("")
-    marked = pl.when(text.str.ends_with(LIST_MARK)).then(text)
-    marked = marked.otherwise(text.str.replace_all(separator, LIST_MARK, literal=True))
+    joined = text.str.replace_all(separator, LIST_MARK, literal=True)
+    marked = pl.when(text.str.ends_with(LIST_MARK)).then(text).otherwise(joined)
     trimmed = marked.str.replace_all(rf"[\s{LIST_MARK}]*{LIST_MARK}[\s{LIST_MARK}]*", LIST_MARK)
     return trimmed.str.strip_chars(LIST_MARK).str.split(LIST_MARK)
 

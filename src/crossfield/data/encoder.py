@@ -9,8 +9,10 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from crossfield.data import cells, times
+from crossfield.data.parallel import for_each
 from crossfield.data.table import join_sides, require_columns
 from crossfield.errors import require
 from crossfield.files import read_json, write_json
@@ -117,10 +119,13 @@ class Encoder:
         ids = np.full((layout.single + layout.multi * width, rows.height), PADDING, np.int32)
         if rows.is_empty():
             return ids.T
-        for field, offset, slot in zip(self.fields, layout.offsets, layout.slot_starts(len(ids)), strict=False):
+        offsets, starts, _ = layout.offsets, layout.slot_starts(len(ids)), self._lookups  # built before the threads
+
+        def fill(number: int) -> None:
+            field, offset, slot = self.fields[number], offsets[number], starts[number]
             if field.kind == "numeric":
                 ids[slot] = offset + self._buckets(rows, field)
-                continue
+                return
             codes = self._codes(bags[field.name].explode() if field.name in bags else rows[field.name], field)
             if unseen is not None and not field.hashed:
                 unseen[field.name] += int((codes == FALLBACK).sum())
@@ -129,13 +134,16 @@ class Encoder:
                 ids[slot : slot + width].T[used] = offset + codes
             else:
                 ids[slot] = offset + codes
+
+        for_each(fill, range(layout.fields), rows.height)
         return np.ascontiguousarray(ids.T)
 
     def _codes(self, values: pl.Series, field: Field) -> Array:
         if not field.hashed:
             return self._lookups[field.name](values) + 1
         # CRC-32, because it is the same in every version, machine and language.
-        sums = np.fromiter(map(zlib.crc32, values.fill_null("").cast(pl.Binary).to_list()), np.uint32, len(values))
+        texts = values.fill_null("").cast(pl.Binary).to_arrow().cast(pa.large_binary()).dictionary_encode()
+        sums = np.fromiter(map(zlib.crc32, pl.Series(texts.dictionary).to_list()), np.uint32)[texts.indices.to_numpy()]
         return np.where(sums == 0, FALLBACK, 1 + sums % (field.size - 1))
 
     def _buckets(self, rows: pl.DataFrame, field: Field) -> Array:

@@ -13,11 +13,13 @@ from crossfield.settings import Data, FieldChoice
 
 MAX_FIELDS = 500
 _EVIDENCE = 20  # fewer rows than this prove nothing about a column
+_GLANCE = 5000  # cells that show whether a column holds numbers
 _LEAK_AUC = 0.995
 _QUANTITY = re.compile(
     r"(^|_)(n|num|count|cnt|total|sum|age|price|cost|amount|spend|income|revenue|qty|quantity|duration|seconds|minutes"
     r"|days|length|size|score|views|visits|clicks|impressions|distance)(_|$)|(count|price|amount)$"
 )
+_UNIT = r"^[$€£¥]\s?|\s?[$€£¥%]$|\s[A-Za-z]{1,3}$"
 _IDENTIFIER = re.compile(r"id$|(^|_)(id|zip|code|key|no|number|group|type|version)(_|$)")
 
 
@@ -47,7 +49,9 @@ def infer_kind(column: pl.Series, separator: str, decimal: str | None) -> Kind:
     present = column.drop_nulls()
     if present.str.ends_with(cells.LIST_MARK).any() or _share(present.str.contains(separator, literal=True)) > 0.01:
         return "multi"
-    present = present.filter(~cells.is_missing_number(present))
+    present = present.gather_every(len(present) // _GLANCE + 1)
+    # Amounts with units count as numbers too, so that they are reported.
+    present = present.filter(~cells.is_missing_number(present)).str.replace(_UNIT, "")
     values = cells.to_numbers(present, decimal or cells.decimal_mark(present) or ",").drop_nulls()
     # A few cells that are no numbers should be reported, not turn a quantity into thousands of categories.
     if len(values) <= 0.9 * len(present) or _IDENTIFIER.search(column.name) or present.str.contains(r"^0\d").any():

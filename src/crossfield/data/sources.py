@@ -13,6 +13,7 @@ from pyarrow import parquet
 
 from crossfield.data.cells import LINE, LIST_MARK, SOURCE, placed
 from crossfield.data.libfm import read_libfm
+from crossfield.data.parallel import read_ahead
 from crossfield.data.text import find_dialect, line_blocks, read_delimited
 from crossfield.errors import CrossfieldError, require
 from crossfield.settings import Format
@@ -50,7 +51,7 @@ def read(
     """
     for path in files:
         try:
-            yield from _in_chunks(_read_file(path, form, expected, optional))
+            yield from read_ahead(_in_chunks(_read_file(path, form, expected, optional)))
         except (OSError, pa.ArrowException) as error:
             raise CrossfieldError(f"Cannot read {path}: {error}") from None
 
@@ -77,7 +78,7 @@ def _in_chunks(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
     for rows in frames:
         held.append(rows)
-        if sum(map(len, held)) >= CHUNK_ROWS or len(held) == 8:
+        if sum(map(len, held)) >= CHUNK_ROWS or len(held) == 12:
             yield pl.concat(held, how="diagonal_relaxed", rechunk=True)
             held = []
     if any(map(len, held)):

@@ -12,13 +12,14 @@ import polars as pl
 from crossfield.console import progress
 from crossfield.data import split, times
 from crossfield.data.cells import LINE, SOURCE
+from crossfield.data.parallel import read_ahead
 from crossfield.data.table import read_table
 from crossfield.errors import require
 from crossfield.schema import PARTS, Array
 from crossfield.settings import Data
 
 TIME, PART = "_time", "_part"
-_SAMPLE_CELLS = 4_000_000
+_SAMPLE_CELLS = 2_000_000
 
 
 class Staged:
@@ -84,8 +85,8 @@ class Staged:
         return self._scan(range(len(self.heights))).filter(pl.col(PART) == PARTS.index(name))
 
     def chunks(self, label: str) -> Iterator[pl.DataFrame]:
-        for chunk in progress(range(len(self.heights)), label):
-            yield self._scan(range(chunk, chunk + 1)).collect()
+        numbers = progress(range(len(self.heights)), label)
+        return read_ahead(self._scan(range(chunk, chunk + 1)).collect() for chunk in numbers)
 
     def sample(self) -> pl.DataFrame:
         """Training rows from all through the table; which ones depends on nothing but their number."""
@@ -96,9 +97,10 @@ class Staged:
         picks = np.sort(np.random.default_rng(0).choice(rows, wanted, replace=False))
         pieces, start = [], 0
         for chunk in self.chunks("sampling"):
-            chunk = chunk.filter(pl.col(PART) == 0)
-            low, high = np.searchsorted(picks, [start, start + chunk.height])
+            training = (chunk[PART] == 0).arg_true()
+            low, high = np.searchsorted(picks, [start, start + len(training)])
+            picked = chunk[training.gather(picks[low:high] - start)]
             # The round trip lets go of the chunk's text, which a selection would keep alive.
-            pieces.append(pl.DataFrame(chunk[picks[low:high] - start].to_arrow(compat_level=pl.CompatLevel.oldest())))
-            start += chunk.height
+            pieces.append(pl.DataFrame(picked.to_arrow(compat_level=pl.CompatLevel.oldest())))
+            start += len(training)
         return pl.concat(pieces, rechunk=True)

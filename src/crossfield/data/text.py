@@ -19,7 +19,7 @@ from crossfield.errors import CrossfieldError, require
 from crossfield.schema import column_name
 from crossfield.settings import Format
 
-BLOCK_BYTES = 4 << 20  # also the longest line
+BLOCK_BYTES = 1 << 20  # also the longest line
 _SEPARATORS = (",", "\t", ";", "|")
 _HEAD_LINES = 100
 

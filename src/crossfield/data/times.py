@@ -7,7 +7,7 @@ import polars as pl
 
 from crossfield.data.cells import decimal_mark, refuse, to_numbers
 
-EPOCH = "epoch"
+EPOCH, SPREADSHEET = "epoch", "spreadsheet"
 _CLOCKS = (
     " %H:%M:%S%.f",
     "",
@@ -32,6 +32,7 @@ _SHAPES = {
     "month name": r"[A-Za-z]{3}",
     "%Y%m%d": r"^(19|20)\d{6}$",
     "%Y%m%d%H%M%S": r"^(19|20)\d{12}$",
+    SPREADSHEET: r"^[3-5]\d{4}([.,]\d+)?$",  # days since 1900, from 1982 to 2064
     EPOCH: r"^[+-]?[\d.]",
 }
 _HINT = "set data.time_format to 'day first', 'month first' or a pattern such as '%d/%m/%Y %H:%M'"
@@ -41,6 +42,9 @@ def parse(cells: pl.Series, spelling: str) -> pl.Series:
     """Microseconds, and null where a cell is not in this spelling: `epoch`, a family of dates, or a pattern."""
     if spelling == EPOCH:
         return _epoch(cells)
+    if spelling == SPREADSHEET:
+        seconds = (to_numbers(cells.str.replace(",", "."), ".") - 25_569) * 86_400
+        return seconds.round().cast(pl.Int64, strict=False) * 1_000_000
     if spelling not in _DATES:
         if "%H" in spelling and not any(code in spelling for code in ("%M", "%T", "%R")):
             cells, spelling = cells + ":00", spelling + ":%M"  # the parser takes no hour without a minute

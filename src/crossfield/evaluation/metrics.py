@@ -20,7 +20,7 @@ def auc(label: Array, score: Array) -> float:
     positives, negatives = np.sort(score[label == 1]), np.sort(score[label == 0])
     if not len(positives) or not len(negatives):
         return math.nan
-    below = sum(int(np.searchsorted(negatives, positives, side).sum()) for side in ("left", "right"))  # type: ignore[call-overload]
+    below = sum(int(np.searchsorted(negatives, positives, side).sum()) for side in ("left", "right"))
     return below / (2 * len(positives) * len(negatives))
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from crossfield.errors import require
-from crossfield.models.pairwise import InnerProducts, kernel_products
+from crossfield.models.inner_product import InnerProducts
+from crossfield.models.kernel_product import kernel_products
 
 
 def build(form: str, fields: int, dim: int, units: int, rank: int) -> nn.Module:

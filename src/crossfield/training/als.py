@@ -4,7 +4,6 @@ from itertools import pairwise
 
 import numpy as np
 from numba import njit
-from threadpoolctl import ThreadpoolController
 
 from crossfield.errors import require
 from crossfield.models.mf import MF
@@ -36,7 +35,10 @@ class ALS(Factorization):
         self.others, self.targets = _by_row(self.read_ratings(), self.starts)
         users, rows = model.layout.offsets[1:3]
         self.sides = [self._tasks(0, users), self._tasks(users, rows)]
-        self._solve((0, 0))  # compiles, off the clock
+        self._solve((0, 0))  # compiles, off the clock, and loads the BLAS that the next lines look for
+        from threadpoolctl import ThreadpoolController
+
+        self.libraries = ThreadpoolController()
 
     def _tasks(self, first: int, end: int) -> list[tuple[int, int]]:
         """Runs of rows of about equal work."""
@@ -49,7 +51,7 @@ class ALS(Factorization):
         return _solve_rows(*rows, self.starts, self.others, self.targets, *weights, self.penalties, self.biased)
 
     def run_epoch(self) -> float:
-        with ThreadpoolController().limit(limits=1, user_api="blas"):  # the threads are ours
+        with self.libraries.limit(limits=1, user_api="blas"):  # the threads are ours
             in_threads(self._solve, self.sides[0])
             items_objective = sum(in_threads(self._solve, self.sides[1]))
         users = slice(self.sides[0][-1][1])

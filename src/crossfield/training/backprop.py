@@ -2,17 +2,23 @@
 
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 import torch
+from pytorch_lightning.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 from torch.nn import functional
 
 from crossfield.errors import require
 from crossfield.models.base import Network
+from crossfield.training import hardware
 from crossfield.training.batches import Forgetting, default_batch_size, shuffled_buffers
 from crossfield.training.rows import RowOptimizer
 from crossfield.training.solver import Problem, Solver
+
+Batch = tuple[Tensor, Tensor]  # ids and labels
+_BATCHES_AT_ONCE = 16
 
 
 class Backprop(Solver):
@@ -40,13 +46,17 @@ class Backprop(Solver):
         )
         require(0 <= average <= 1, "model.solver.average must be from 0 to 1.")
         self.model, self.lr, self.weight_decay, self.average = model, lr, weight_decay, average
+        self.automatic_optimization = False
+        self.dense = [weights for weights in model.parameters() if weights.requires_grad]
+        self.bf16 = hardware.uses_bf16(problem.precision, model, problem.on_cpu)
+        hardware.keep_freed_memory()
         self.logit_shift = math.log(problem.negative_rate)
 
         positives = np.count_nonzero(problem.train["label"])
         negatives = (len(problem.train) - positives) * problem.negative_rate
         nn.init.constant_(model.bias, math.log(positives / negatives))
         self.batch_size = problem.batch_size or default_batch_size(positives + negatives)
-        self.steps_per_epoch = math.ceil((positives + negatives) / self.batch_size)
+        self.steps_per_epoch = math.ceil((positives + negatives) / self.batch_size / _BATCHES_AT_ONCE)
         counts = problem.counts * (positives + negatives) / len(problem.train)
         penalty = l2 * np.maximum(counts, 1) ** l2_power / (positives + negatives)
         self.rows = RowOptimizer(model.layout, table_lr, penalty.astype(np.float32))
@@ -55,48 +65,66 @@ class Backprop(Solver):
         self.steps = self.averaged_steps = 0
         self.means = nn.ParameterList(nn.Parameter(p.detach().clone(), requires_grad=False) for p in model.parameters())
         # Averaging reads the whole table, so a larger table is read less often, at the same cost for each step.
-        self.average_every = max(4, math.ceil(2 * len(penalty) / (self.batch_size * model.layout.fields)))
+        self.average_every = max(8, math.ceil(2 * len(penalty) / (self.batch_size * model.layout.fields)))
         self.losses: list[Tensor] = []
-        nothing = torch.empty(0, problem.train.slots, dtype=torch.int32)
-        self.rows.step(model.table, nothing, self.rows.lookup(model.table, nothing, 0), 0)  # compiles, off the clock
+        self._compile_off_the_clock()
+
+    def _compile_off_the_clock(self) -> None:
+        ids = torch.tensor(self.problem.train["ids"][:2])
+        f = self.rows.lookup(self.model.table, ids, 0).requires_grad_()
+        self.rows.step(self.model.table, ids[:0], torch.autograd.grad(self.model.score(f).sum(), f)[0][:0], 0)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        trained = [p for p in self.model.parameters() if p.requires_grad]
         groups = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0},
+            {"params": [p for p in self.dense if p.ndim > 1], "weight_decay": self.weight_decay},
+            {"params": [p for p in self.dense if p.ndim <= 1], "weight_decay": 0},
         ]
         return torch.optim.AdamW(groups, lr=self.lr, fused=True)
 
-    def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        problem, rank, ranks = self.problem, self.global_rank, self.trainer.world_size
+    def batches(self) -> Iterator[list[Batch]]:
+        """A Lightning step costs a third of a small batch, so it takes several, unless the trainer counts them."""
+        problem, trainer, ranks = self.problem, self.trainer, self.trainer.world_size
+        at_once = 1 if trainer.max_steps != -1 or isinstance(trainer.limit_train_batches, int) else _BATCHES_AT_ONCE
         shared = np.random.default_rng([problem.seed, self.epoch])
-        own = np.random.default_rng([problem.seed, self.epoch, 1 + rank])
+        own = np.random.default_rng([problem.seed, self.epoch, 1 + self.global_rank])
         torch.manual_seed(own.integers(2**63))
-        for ids, labels in shuffled_buffers(problem.train, self.batch_size, problem.negative_rate, shared, rank, ranks):
+        buffers = shuffled_buffers(
+            problem.train, self.batch_size, problem.negative_rate, shared, self.global_rank, ranks
+        )
+        for ids, labels in buffers:
             self.forgetting(ids, own)
             steps = min(math.ceil(len(ids) * ranks / self.batch_size), len(ids))
             tensors = (torch.from_numpy(array).to(self.device).tensor_split(steps) for array in (ids, labels))
-            yield from zip(*tensors, strict=True)
+            batches = list(zip(*tensors, strict=True))
+            yield from (batches[start : start + at_once] for start in range(0, steps, at_once))
 
-    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        self.ids, labels = batch
-        self.f = self.rows.lookup(self.model.table, self.ids, self.steps).requires_grad_()
-        loss = functional.binary_cross_entropy_with_logits(self.model.score(self.f) + self.model.bias, labels)
-        self.losses.append(loss.detach())
-        return loss
+    def transfer_batch_to_device(self, batch: list[Batch], *_: object) -> list[Batch]:
+        return batch  # whole buffers were moved already
 
-    def on_after_backward(self) -> None:
-        ids, gradient = self.ids, self.f.grad
-        assert gradient is not None
-        if (ranks := self.trainer.world_size) > 1:  # every rank takes the same step, from all the ranks' rows
-            ids, gradient = (self.trainer.strategy.all_gather(x).flatten(0, 1) for x in (ids, gradient / ranks))
-        self.rows.step(self.model.table, ids, gradient, self.steps)
-        self.steps += 1
+    def training_step(self, batches: list[Batch]) -> None:
+        model, counted = self.model, cast(LightningOptimizer, self.optimizers())
+        for number, (ids, labels) in enumerate(batches, 1):
+            f = self.rows.lookup(model.table, ids, self.steps).requires_grad_()
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+                score = model.score(f)
+            loss = functional.binary_cross_entropy_with_logits(score.float() + model.bias, labels)
+            self.losses.append(loss.detach())
+            self.rows.step(model.table, *self._backward(loss, ids, f), self.steps)
+            (counted if number == len(batches) else counted.optimizer).step()
+            for weights in self.dense:
+                weights.grad = None
+            self.steps += 1
+            if self.average and self.steps % self.average_every == 0:
+                self._update_means()
 
-    def on_train_batch_end(self, *_: object) -> None:
-        if self.average and self.steps % self.average_every == 0:
-            self._update_means()
+    def _backward(self, loss: Tensor, ids: Tensor, f: Tensor) -> tuple[Tensor, Tensor]:
+        """The ids and their gradients. Every rank gets those of all ranks, so that the tables stay the same."""
+        if (ranks := self.trainer.world_size) == 1:
+            loss.backward()
+            return ids, cast(Tensor, f.grad)
+        self.manual_backward(loss)  # DDP averages the dense gradients
+        gather = self.trainer.strategy.all_gather
+        return gather(ids).flatten(0, 1), gather(cast(Tensor, f.grad) / ranks).flatten(0, 1)
 
     @torch.no_grad()
     def _update_means(self) -> None:

@@ -56,8 +56,11 @@ class Forgetting:
     """
 
     def __init__(self, layout: Layout, counts: Array, slots: int, strength: float) -> None:
-        self.chance = np.append(strength / (strength + np.maximum(counts, 1)), 0).astype(np.float32)  # 0 for padding
+        chance = np.append(strength / (strength + np.maximum(counts, 1)), 0)  # the last is for padding
+        self.threshold = np.round(chance * (2**16 - 1)).astype(np.uint16)
         self.fallback = np.repeat(layout.offsets[:-1], np.diff(layout.slot_starts(slots))).astype(np.int32)
 
     def __call__(self, ids: Array, rng: np.random.Generator) -> None:
-        np.copyto(ids, self.fallback, where=rng.random(ids.shape, np.float32) < self.chance.take(ids))
+        draws = rng.bit_generator.random_raw(ids.size // 4 + 1).view(np.uint16)[: ids.size]
+        swapped = np.flatnonzero(draws < self.threshold[ids.ravel()])
+        ids.flat[swapped] = self.fallback[swapped % ids.shape[1]]

@@ -68,11 +68,9 @@ def make_trainer(options: Json, spreads: bool) -> Trainer:
     if not spreads:
         options = {key: options[key] for key in ("max_epochs", "max_time") if key in options}
         options |= {"accelerator": "cpu", "devices": 1}
-    require(
-        str(options.get("precision", 32)) in ("32", "32-true", "bf16-mixed"), "trainer.precision: 32 or bf16-mixed."
-    )
+    options = ours | {"max_epochs": -1} | options | {"precision": 32}  # solvers see to precision
     try:
-        return Trainer(**ours | {"max_epochs": -1} | options)
+        return Trainer(**options)
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise CrossfieldError(f"trainer: {error}") from None
 

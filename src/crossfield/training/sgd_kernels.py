@@ -44,8 +44,8 @@ def visit(
     for n in range(len(ratings)):
         coming = ratings[min(n + _AHEAD, len(ratings) - 1)]
         for line in range(0, 4 * dim, 64):
-            _prefetch(first + 4 * dim * np.int64(coming.user) + line)
-            _prefetch(first + 4 * dim * np.int64(coming.item) + line)
+            for row in (coming.user, coming.item):
+                _prefetch(first + 4 * dim * np.int64(row) + line)  # type: ignore[call-arg]
         user, item = np.uint32(ratings[n].user), np.uint32(ratings[n].item)
         v, w = vectors[user], vectors[item]
         estimate = biases[user] + biases[item]

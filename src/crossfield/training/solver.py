@@ -29,6 +29,8 @@ class Problem:
     seed: int
     batch_size: int | None
     negative_rate: float
+    precision: str
+    on_cpu: bool
 
 
 class Solver(LightningModule):
@@ -48,6 +50,7 @@ class Solver(LightningModule):
         self.target = "label"  # what the scores estimate
         self.plain_loss = 1.0  # about what a constant prediction loses
         self.steps_per_epoch = 1
+        self.bf16 = False
         self.logit_shift: float | None = None  # set if the scores are logits already, and need no calibrator
         self._candidate = [copy.deepcopy(model).eval()]  # in a list, to keep it out of the state
 
