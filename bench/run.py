@@ -116,7 +116,8 @@ def sgd(options: argparse.Namespace) -> Lines:
     if not options.libmf:
         return {}
     theirs = peer("libmf_sgd", ratings(), "--binary", Path(options.libmf).resolve())
-    own = ours("train", ratings(), *RATINGS, "model=mf_sgd", "fit.epochs=20", f"out={WORK}/out/sgd")
+    tuned = ["model.solver.lr=0.035", "model.solver.lr_decay=0.9", "model.solver.l2=0.02"]  # as LIBMF's penalty is
+    own = ours("train", ratings(), *RATINGS, "model=mf_sgd", *tuned, "fit.epochs=20", f"out={WORK}/out/sgd")
     return {
         "MF by SGD: million updates/s, LIBMF": (own["epoch_rows_per_second"] / 1e6, theirs["updates_per_second"] / 1e6),
         "MF by SGD: s to the same RMSE, LIBMF": seconds_to_same_rmse(own["curve"], theirs["curve"]),

@@ -9,7 +9,7 @@ solver:
   l2: 0.022
   bias_prior: 1.6
   bias_l2: 0.027
-  init_std: 0.005
+  init_std: 0.03
 
 search:
   model.solver.prior: tag(log, interval(1.0, 25.0))

@@ -25,6 +25,7 @@ Figures = dict[str, float]
 Judge = Callable[[Model], tuple[float, Figures]]  # gives a merit, higher when better, and figures to record
 Listener = Callable[[list[Figures]], bool | None]  # hears the history after each epoch, and returns whether to give up
 _LARGE_BYTES, _WORTH_SAVING_SECONDS = 8 << 20, 3  # a large model's quick epochs cost less to redo than to save
+_TRIFLE = 1e-5
 _BLOWN_UP = 20  # times the loss of a constant prediction
 
 
@@ -35,6 +36,7 @@ class Record:
     history: list[Figures] = field(default_factory=list)
     best_epoch: int = 0  # counted from 1
     best_merit: float = -math.inf
+    gained_epoch: int = 0  # the last one that was better by more than a trifle
     best_weights: dict[str, torch.Tensor] = field(default_factory=dict)
     clock: list[tuple[float, float]] = field(default_factory=list)  # seconds at each epoch's last step, and its end
     pruned: bool = False
@@ -119,7 +121,7 @@ class _Epochs(Callback):
 
     def finished(self) -> bool:
         done, patience = len(self.record.history), self.plan.patience
-        stalled = patience is not None and done - self.record.best_epoch >= patience
+        stalled = patience is not None and done - self.record.gained_epoch >= patience
         return self.record.pruned or stalled or done >= self.plan.epochs
 
     def on_train_start(self, trainer: Trainer, _: LightningModule) -> None:
@@ -146,10 +148,12 @@ class _Epochs(Callback):
         except FloatingPointError:
             raise CrossfieldError(diverged) from None
         record.history.append({"train_loss": loss, **figures})
+        if merit - record.best_merit > _TRIFLE * abs(merit):
+            record.gained_epoch = solver.epoch
         if plan.patience is None or merit > record.best_merit:
             record.best_epoch, record.best_merit = solver.epoch, merit
-            record.best_weights.clear()
-            record.best_weights |= {name: w.to("cpu", copy=True) for name, w in candidate.state_dict().items()}
+            for name, weights in candidate.state_dict().items():
+                record.best_weights.setdefault(name, torch.empty_like(weights, device="cpu")).copy_(weights)
         record.clock.append((stepped, time.perf_counter() - self.started))
         record.pruned = bool(plan.listener(record.history)) and not self.finished()
         trainer.should_stop |= self.finished()

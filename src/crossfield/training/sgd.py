@@ -1,5 +1,6 @@
 """Matrix factorization by stochastic gradient descent, shuffled or time-deterministic."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -40,11 +41,14 @@ class SGD(Factorization):
         self.grid = 8 if len(problem.train) < 2**25 else 32
         ratings, starts = sgd_kernels.sort_into_blocks(self.read_ratings(), self.grid)
         self.blocks = np.split(ratings, starts[1:-1])
-        self.visit(sgd_kernels.shuffled(ratings[:0], 1), self.vectors, self.biases, 0, 0)  # compiles, off the clock
+        self.visitor(self.vectors, self.biases, 0, 0)(sgd_kernels.shuffled(ratings[:0], 1))  # compiles, off the clock
 
-    def visit(self, ratings: Array, vectors: Tensor, biases: Tensor, lr: float, bias_lr: float) -> float:
-        rates = np.float32(lr), np.float32(bias_lr)
-        return sgd_kernels.visit(ratings, vectors.numpy(), biases.numpy(), self.shares, *rates, (0,) * vectors.shape[1])
+    def visitor(self, vectors: Tensor, biases: Tensor, lr: float, bias_lr: float) -> Callable[[Array], float]:
+        """A function that updates these weights from ratings, in order, and returns their squared error."""
+        rates = np.array([lr, bias_lr], np.float32)
+        keeps = 1 / (1 + rates * self.shares)  # dividing, so that a heavy penalty on a rare row cannot overshoot zero
+        arguments = vectors.numpy(), biases.numpy(), keeps, rates[0], rates[1], (0,) * vectors.shape[1]
+        return lambda ratings: sgd_kernels.visit(ratings, *arguments)
 
     def rates(self) -> tuple[float, float]:
         return self.lr * self.lr_decay**self.epoch, self.bias_lr * self.lr_decay**self.epoch
@@ -52,10 +56,10 @@ class SGD(Factorization):
     def run_epoch(self) -> float:
         rng = np.random.default_rng([self.problem.seed, self.epoch, 1])
         seeds, columns = rng.integers(2**63, size=self.grid**2), rng.permutation(self.grid)
+        visit = self.visitor(self.vectors, self.biases, *self.rates())
 
         def visit_block(block: int) -> float:
-            ratings = sgd_kernels.shuffled(self.blocks[block], seeds[block])
-            return self.visit(ratings, self.vectors, self.biases, *self.rates())
+            return visit(sgd_kernels.shuffled(self.blocks[block], seeds[block]))
 
         loss = 0.0
         for shift in rng.permutation(self.grid):
@@ -96,11 +100,12 @@ class TimeSGD(SGD):
 
     def run_epoch(self) -> float:
         if self.every_epoch:
-            return self.visit(self.ordered, self.vectors, self.biases, *self.rates())
+            return self.visitor(self.vectors, self.biases, *self.rates())(self.ordered)
         return super().run_epoch()
 
     def final_weights(self) -> tuple[Tensor, Tensor]:
         vectors, biases = torch.clone(self.vectors), torch.clone(self.biases)
+        visit = self.visitor(vectors, biases, *self.closing_rates)
         for ratings in self.closing:
-            self.visit(ratings, vectors, biases, *self.closing_rates)
+            visit(ratings)
         return vectors, biases

@@ -29,36 +29,35 @@ def visit(
     ratings: Array,
     vectors: Array,
     biases: Array,
-    shares: Array,
+    keeps: Array,
     lr: np.float32,
     bias_lr: np.float32,
     factors: tuple[int, ...],
 ) -> float:
-    """One update for each rating, in order. Returns the summed squared error.
+    """One update for each rating, in order. `keeps` is what L2 leaves of [vector, bias]. Returns the squared error.
 
     A tuple's length is part of its type, so `factors` makes the vector length a constant that the loops unroll to.
     """
-    dim, one = len(factors), np.float32(1)
-    first = np.int64(vectors.ctypes.data)
+    dim, first = len(factors), np.int64(vectors.ctypes.data)
     loss = 0.0
     for n in range(len(ratings)):
-        coming = ratings[min(n + _AHEAD, len(ratings) - 1)]
+        coming = ratings[np.uint64(min(n + _AHEAD, len(ratings) - 1))]
         for line in range(0, 4 * dim, 64):
-            for row in (coming.user, coming.item):
-                _prefetch(first + 4 * dim * np.int64(row) + line)  # type: ignore[call-arg]
+            _prefetch(first + 4 * dim * np.int64(coming.user) + line)  # type: ignore[call-arg]
+            _prefetch(first + 4 * dim * np.int64(coming.item) + line)  # type: ignore[call-arg]
         user, item = np.uint32(ratings[n].user), np.uint32(ratings[n].item)
         v, w = vectors[user], vectors[item]
-        estimate = biases[user] + biases[item]
+        dot = np.float32(0)
         for k in range(dim):
-            estimate += v[k] * w[k]
-        error = ratings[n].target - estimate
+            dot += v[k] * w[k]
+        error = ratings[n].target - dot - biases[user] - biases[item]
         loss += error * error
-        # The penalty divides, so that a heavy one on a rare row cannot overshoot zero.
-        biases[user] = (biases[user] + bias_lr * error) / (one + bias_lr * shares[user, 1])
-        biases[item] = (biases[item] + bias_lr * error) / (one + bias_lr * shares[item, 1])
-        keep_v, keep_w, step = one / (one + lr * shares[user, 0]), one / (one + lr * shares[item, 0]), lr * error
+        biases[user] = (biases[user] + bias_lr * error) * keeps[user, 1]
+        biases[item] = (biases[item] + bias_lr * error) * keeps[item, 1]
+        keep_v, keep_w = keeps[user, 0], keeps[item, 0]
+        step_v, step_w = lr * error * keep_v, lr * error * keep_w
         for k in range(dim):
-            v[k], w[k] = (v[k] + step * w[k]) * keep_v, (w[k] + step * v[k]) * keep_w
+            v[k], w[k] = keep_v * v[k] + step_v * w[k], keep_w * w[k] + step_w * v[k]
     return loss
 
 
