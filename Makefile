@@ -18,6 +18,21 @@ test: $(VENV)/.installed-dev
 	lint-imports
 	pytest -n 2 --dist loadfile
 
+# Ray pins an old cloudpickle, so it gets an environment of its own.
+test-all: test
+	command -v initdb || ls /usr/lib/postgresql/*/bin/initdb || (apt-get update -qq && apt-get install -y -qq postgresql)
+	$(PYTHON) -m venv .venv-team
+	.venv-team/bin/pip install -q -c constraints.txt -e '.[dev,ray,slurm,postgres]'
+	.venv-team/bin/pytest -m slow
+
+bench: $(VENV)/.installed .venv-peers/.installed
+	python bench/run.py $(if $(LIBMF),--libmf $(LIBMF))
+
+.venv-peers/.installed: bench/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -r $<
+	touch $@
+
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install -q -c constraints.txt -e .

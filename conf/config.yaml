@@ -31,5 +31,7 @@ hydra:
   sweep:
     dir: .crossfield/multirun
     subdir: .
+  callbacks:
+    private_ray: {_target_: crossfield.app.PrivateRay}
   help:
     app_name: crossfield train

@@ -7,12 +7,36 @@ from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from crossfield import config
 from crossfield.console import command, say
 from crossfield.data.prepare import prepared
+
+
+class PrivateRay(Callback):
+    """Left alone, a local Ray listens on every interface and asks cloud metadata addresses where it is."""
+
+    def on_multirun_start(self, config: DictConfig, **_: object) -> None:
+        launcher = config.hydra.launcher
+        if (
+            not launcher._target_.endswith(".RayLauncher")
+            or launcher.ray.init.get("address")
+            or os.getenv("RAY_ADDRESS")
+        ):
+            return
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this means loopback only
+        import ray
+        from ray._private.node import Node
+
+        # Even with the dashboard and usage statistics off, Ray starts this server, whose one job is those requests.
+        if not hasattr(Node, "start_api_server"):
+            sys.exit("error: this version of Ray cannot be kept private; start it yourself and set RAY_ADDRESS.")
+        Node.start_api_server = lambda node, **_: setattr(node, "_webui_url", "")
+        options = {key: value for key, value in launcher.ray.init.items() if key != "address"}
+        ray.init(**{"address": "local", "include_dashboard": False, "object_store_memory": 100 << 20} | options)
 
 
 def main() -> None:

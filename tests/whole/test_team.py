@@ -115,7 +115,7 @@ def test_a_sweep_on_ray_and_postgres_outlives_a_worker(log, postgres, tmp_path):
         *table(log, *ROLES),
         "model=fm",
         "hydra/sweeper=optuna",
-        "hydra/launcher=ray_local",
+        "hydra/launcher=ray",
     ]
     options = ["hydra.sweeper.n_trials=8", "hydra.sweeper.n_jobs=2", f"hydra.sweeper.storage={postgres}/optuna"]
     storage = optuna.storages.RDBStorage(f"{postgres}/optuna")
