@@ -117,6 +117,11 @@ def sgd(options: argparse.Namespace) -> Lines:
         return {}
     theirs = peer("libmf_sgd", ratings(), "--binary", Path(options.libmf).resolve())
     tuned = ["model.solver.lr=0.035", "model.solver.lr_decay=0.9", "model.solver.l2=0.02"]  # as LIBMF's penalty is
+    tuned += [
+        "model.solver.prior=5",
+        "model.solver.bias_lr=0.005",
+        "model.solver.taste=0",
+    ]  # here, who rates what is random
     own = ours("train", ratings(), *RATINGS, "model=mf_sgd", *tuned, "fit.epochs=20", f"out={WORK}/out/sgd")
     return {
         "MF by SGD: million updates/s, LIBMF": (own["epoch_rows_per_second"] / 1e6, theirs["updates_per_second"] / 1e6),

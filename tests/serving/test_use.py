@@ -84,9 +84,10 @@ def test_evaluate_gives_the_runs_figures_and_a_plain_top_k(als):
 
 def test_unseen_ids_fall_back_to_the_biases(als):
     mf = als.model.members[0].module
+    rare_item = float(mf.biases[mf.layout.offsets[1]])
     predicted = als.model.predict(pl.DataFrame({"user": ["new", LOG["user"][0]], "item": ["new", "new"]}))
     np.testing.assert_allclose(
-        predicted["predicted_rating"], LOG["rating"][:3200].mean() + np.array([0, mf.biases[1]]), 1e-5
+        predicted["predicted_rating"], LOG["rating"][:3200].mean() + rare_item + np.array([0, mf.biases[1]]), 1e-5
     )
 
 

@@ -9,7 +9,7 @@ from support import ROLES, make_log, table, train
 from crossfield import config
 from crossfield.errors import CrossfieldError
 from crossfield.run import Job
-from crossfield.training import sgd_kernels
+from crossfield.training import hints, sgd_kernels
 
 
 def solver(log, *overrides):
@@ -31,7 +31,7 @@ def test_sgd_epoch_is_one_update_for_each_rating(log, monkeypatch):
     monkeypatch.setattr(sgd_kernels, "visit", lambda ratings, *rest: visited.append(ratings) or kernel(ratings, *rest))
     sgd.run_epoch()
     order = np.concatenate(visited)
-    assert sorted(order.tolist()) == sorted(sgd.read_ratings().tolist()) != order.tolist()
+    assert sorted(order.tolist()) == sorted(sgd.ratings.tolist()) != order.tolist()
     sgd_twin(order, v, b, sgd.shares, *sgd.rates())
     assert_allclose(sgd.vectors, v, atol=1e-5)
     assert_allclose(sgd.biases, b, atol=1e-5)
@@ -51,7 +51,7 @@ def test_closing_passes_visit_the_latest_last(order, tmp_path):
     rows.with_columns(rows["time"] // 10**6).write_csv(tmp_path / "tied.csv")
     options = [f"model.solver.order={order}", "model.solver.closing_passes=2", "model.solver.recent_epochs=3"]
     sgd = solver(tmp_path / "tied.csv", "model=mf_time", "model.solver.init_std=0.3", *options)
-    ratings, time = sgd.read_ratings(), sgd.problem.train["time"]
+    ratings, time = sgd.ratings, sgd.problem.train["time"]
     by_time = sorted(range(len(time)), key=lambda n: time[n])  # a stable sort keeps ties in file order
     later = {
         n: sum(ratings["user"][m] == ratings["user"][n] for m in by_time[at + 1 :]) for at, n in enumerate(by_time)
@@ -71,7 +71,7 @@ def test_closing_passes_visit_the_latest_last(order, tmp_path):
 def test_als_solves_each_ridge_regression(biased, tmp_path):
     make_log(3000, users=40, items=6).write_csv(tmp_path / "dense.csv")  # items with more ratings than one gather
     als = solver(tmp_path / "dense.csv", "model=mf_als", f"model.biases={biased}", "model.solver.init_std=0.3")
-    ratings, v, b = als.read_ratings(), als.vectors.numpy().astype(float), np.zeros(len(als.biases))
+    ratings, v, b = als.ratings, als.vectors.numpy().astype(float), np.zeros(len(als.biases))
     objectives = []
     for _ in range(4):
         for side, other in (("user", "item"), ("item", "user")):
@@ -117,3 +117,25 @@ def test_defaults_find_the_factors_on_any_scale(name, log, tmp_path):
 def test_time_order_needs_a_time(log):
     with pytest.raises(CrossfieldError, match=r"data\.time"):
         train(log, "model=mf_time", "data.time=null")
+
+
+def test_hints_against_dense_numpy(tmp_path):
+    make_log(1500, users=80, items=400).write_csv(tmp_path / "sparse.csv")
+    sgd = solver(tmp_path / "sparse.csv", "model=mf_sgd")
+    ratings, counts, users = sgd.ratings, sgd.counts, sgd.users
+    user, item = ratings["user"], ratings["item"]
+    above = ratings["target"] - np.array([ratings["target"][user == u].mean() for u in user])
+    level = np.floor(np.log2(counts[item]))
+    expected = [above[level == own].sum() / ((level == own).sum() + 50) for own in level]
+    assert_allclose(hints.popularity_biases(ratings, counts, users)[item], expected, atol=1e-6)
+
+    matrix = np.zeros((len(counts), len(counts)))
+    np.add.at(matrix, (user, item), (counts[user] * counts[item]) ** -0.25)
+    matrix, x = matrix[:users, users:], np.random.default_rng(0).standard_normal((len(counts), 3), np.float32)[users:]
+    for _ in range(3):
+        tastes = matrix @ np.linalg.qr(x)[0]
+        x = matrix.T @ tastes
+    vectors = hints.taste_vectors(ratings, counts, users, 6, np.random.default_rng(0))
+    for found, dense in ((vectors[1:users, :3], tastes[1:]), (vectors[users + 1 :, 3:], x[1:])):
+        assert_allclose(found, dense / np.linalg.norm(dense, axis=1, keepdims=True), atol=1e-3)
+    assert not (vectors[:users] @ vectors[users:].T).any()

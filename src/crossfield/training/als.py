@@ -32,13 +32,10 @@ class ALS(Factorization):
         super().__init__(model, problem, [[prior, l2], [bias_prior, bias_l2]], init_std)
         require(l2 + prior > 0, "model.solver: ALS needs l2 or prior above 0.")
         self.starts = np.append(0, self.counts.cumsum())
-        self.others, self.targets = _by_row(self.read_ratings(), self.starts)
+        self.others, self.targets = _by_row(self.ratings, self.starts)
         users, rows = model.layout.offsets[1:3]
         self.sides = [self._tasks(0, users), self._tasks(users, rows)]
-        self._solve((0, 0))  # compiles, off the clock, and loads the BLAS that the next lines look for
-        from threadpoolctl import ThreadpoolController
-
-        self.libraries = ThreadpoolController()
+        self._solve((0, 0))  # compiles, off the clock
 
     def _tasks(self, first: int, end: int) -> list[tuple[int, int]]:
         """Runs of rows of about equal work."""
@@ -51,7 +48,7 @@ class ALS(Factorization):
         return _solve_rows(*rows, self.starts, self.others, self.targets, *weights, self.penalties, self.biased)
 
     def run_epoch(self) -> float:
-        with self.libraries.limit(limits=1, user_api="blas"):  # the threads are ours
+        with self.one_blas_thread():
             in_threads(self._solve, self.sides[0])
             items_objective = sum(in_threads(self._solve, self.sides[1]))
         users = slice(self.sides[0][-1][1])

@@ -1,6 +1,7 @@
 """What the solvers of matrix factorization share."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from crossfield.errors import require
 from crossfield.models.mf import MF
 from crossfield.schema import FALLBACK, Array
+from crossfield.training import hints
 from crossfield.training.solver import Problem, Solver
 
 RATING = np.dtype([("user", np.int32), ("item", np.int32), ("target", np.float32)])
@@ -38,12 +40,17 @@ class Factorization(Solver):
 
         self.counts = problem.counts[: len(model.vectors)]
         self.penalties = np.stack([np.ones(len(self.counts)), self.counts], axis=1) @ self.ridge.T  # [vector, bias]
+        self.users = model.layout.offsets[1]
+        self.ratings = self._read_ratings()
+        # Biases are fitted, and penalised, as differences from these.
+        self.expected = hints.popularity_biases(self.ratings, self.counts, self.users) * self.biased
+        self.ratings["target"] -= self.expected[self.ratings["item"]]
         start = np.random.default_rng(problem.seed).standard_normal(model.vectors.shape, np.float32) * init_std
         # Torch aligns its memory to cache lines, which NumPy does not.
         self.register_buffer("vectors", torch.from_numpy(start * (self.counts > 0)[:, None]).clone())
         self.register_buffer("biases", torch.zeros(len(self.counts)))
 
-    def read_ratings(self) -> Array:
+    def _read_ratings(self) -> Array:
         train = self.problem.train
         ratings, start = np.empty(len(train), RATING), 0
         for ids in train.id_blocks():
@@ -52,6 +59,12 @@ class Factorization(Solver):
             block["target"] = (train[self.target][start : start + len(ids)] - self.mean) / self.scale
             start += len(ids)
         return ratings
+
+    def one_blas_thread(self) -> AbstractContextManager[object]:
+        """The threads are ours, and BLAS may round differently with more of its own."""
+        from threadpoolctl import threadpool_limits
+
+        return threadpool_limits(1, user_api="blas")
 
     def run_epoch(self) -> float:
         """Returns the summed loss."""
@@ -75,7 +88,7 @@ class Factorization(Solver):
     def export(self, model: MF) -> None:
         vectors, biases = self.final_weights()
         torch.mul(vectors, self.scale**0.5, out=model.vectors)
-        torch.mul(biases, self.scale, out=model.biases)
+        torch.mul(biases + torch.from_numpy(self.expected), self.scale, out=model.biases)
         model.vectors[[offset + FALLBACK for offset in model.layout.offsets[:2]]] = 0
         model.mean.fill_(self.mean)
         model.ridge.copy_(torch.from_numpy(self.ridge * [[self.scale], [1]]))

@@ -11,7 +11,7 @@ from crossfield.errors import require
 from crossfield.models.mf import MF
 from crossfield.schema import Array
 from crossfield.threads import in_threads
-from crossfield.training import sgd_kernels
+from crossfield.training import hints, sgd_kernels
 from crossfield.training.factorization import Factorization
 from crossfield.training.solver import Problem
 
@@ -33,13 +33,15 @@ class SGD(Factorization):
         bias_l2: float,
         bias_prior: float,
         init_std: float,
+        taste: float,
     ) -> None:
         super().__init__(model, problem, [[prior, l2], [bias_prior, bias_l2]], init_std)
         require(lr > 0 and bias_lr >= 0 and 0 < lr_decay <= 1, "model.solver: lr and lr_decay must be above 0.")
         self.lr, self.bias_lr, self.lr_decay = lr, bias_lr * self.biased, lr_decay
         self.shares = (self.penalties / np.maximum(self.counts, 1)[:, None]).astype(np.float32)  # for each rating
+        self.taste = taste
         self.grid = 8 if len(problem.train) < 2**25 else 32
-        ratings, starts = sgd_kernels.sort_into_blocks(self.read_ratings(), self.grid)
+        ratings, starts = sgd_kernels.sort_into_blocks(self.ratings, self.grid)
         self.blocks = np.split(ratings, starts[1:-1])
         self.visitor(self.vectors, self.biases, 0, 0)(sgd_kernels.shuffled(ratings[:0], 1))  # compiles, off the clock
 
@@ -49,6 +51,14 @@ class SGD(Factorization):
         keeps = 1 / (1 + rates * self.shares)  # dividing, so that a heavy penalty on a rare row cannot overshoot zero
         arguments = vectors.numpy(), biases.numpy(), keeps, rates[0], rates[1], (0,) * vectors.shape[1]
         return lambda ratings: sgd_kernels.visit(ratings, *arguments)
+
+    def on_train_start(self) -> None:
+        """Here, and not on construction, so that it counts as training time."""
+        if self.taste and self.epoch == 0:
+            rng = np.random.default_rng([self.problem.seed, 0, 2])
+            with self.one_blas_thread():
+                tastes = hints.taste_vectors(self.ratings, self.counts, self.users, self.vectors.shape[1], rng)
+            self.vectors += self.taste * torch.from_numpy(tastes)
 
     def rates(self) -> tuple[float, float]:
         return self.lr * self.lr_decay**self.epoch, self.bias_lr * self.lr_decay**self.epoch
@@ -92,7 +102,7 @@ class TimeSGD(SGD):
         super().__init__(model, problem, **shuffled)
         self.every_epoch = closing_passes == "all"
         self.closing_rates = closing_lr, closing_bias_lr * self.biased
-        ratings = self.read_ratings()[np.argsort(problem.train["time"], kind="stable")]
+        ratings = self.ratings[np.argsort(problem.train["time"], kind="stable")]
         from_end = sgd_kernels.ranks_from_end(ratings, len(self.counts))
         self.ordered = ratings[np.argsort(-from_end, kind="stable")] if order == "user" else ratings
         recent = ratings[from_end < recent_ratings][np.argsort(-from_end[from_end < recent_ratings], kind="stable")]
