@@ -124,8 +124,8 @@ class Job:
 
     def _save(self, model: Model, refitted: Model | None, record: loop.Record, run_id: str) -> Scored:
         parts = {name: fitting.scored_rows(model, getattr(self.dataset, name)) for name in ("valid", "test")}
-        (self.out / "metrics.json").unlink(missing_ok=True)
         model.save(self.out / "model")
+        (self.out / "metrics.json").unlink(missing_ok=True)  # it describes the model that was there
         if refitted:
             refitted.save(self.out / "refit")
         else:
