@@ -31,7 +31,7 @@ def train(folder: str, *overrides: str) -> Figures:
     rows, (stepped, ended) = record["data"]["parts"]["train"]["rows"], np.transpose(record["clock"])
     return {
         # Each epoch here includes the checkpoint of the one before.
-        "epoch_rows_per_second": rows / np.diff(ended).mean(),
+        "epoch_rows_per_second": rows / np.diff(ended).mean() if len(ended) > 1 else None,
         "first_epoch_seconds": stepped[0],
         "curve": [[end, epoch.get("valid_rmse")] for end, epoch in zip(ended, record["history"], strict=True)],
         "valid_auc": record["history"][0].get("valid_auc"),

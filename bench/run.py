@@ -24,7 +24,7 @@ NETWORKS = {
     "wide": ["model.hidden=[400,400,400]", "fit.batch_size=4096"],
     "narrow": ["model.hidden=[128,64]", "fit.batch_size=1024"],
 }
-CLICK_ROWS = {"wide": 300_000, "wide10": 300_000, "narrow": 500_000}
+CLICK_ROWS = {"wide": 240_000, "wide10": 240_000, "narrow": 500_000}
 RATINGS = ["data.user=user", "data.item=item", "data.rating=rating", "model.dim=64"]
 WIDE_FLOP = 5.2e6  # for a training row
 
@@ -68,7 +68,8 @@ def network(shape: str, *overrides: str) -> Figures:
     """Hashing gives our table the peers' full size, where a vocabulary would keep only the values in these rows."""
     sizes = json.loads((clicks(shape) / "sizes.json").read_text())
     fields = [f"+data.fields.{name}={{kind:categorical,hash_buckets:{size}}}" for name, size in sizes.items()]
-    settings = [*NETWORKS[shape.removesuffix("10")], "data.label=click", "model.dropout=0", "fit.epochs=2"]
+    hidden, batch_size = NETWORKS[shape.removesuffix("10")]
+    settings = ["data.label=click", "fit.epochs=2", batch_size] + [hidden] * ("model=fm" not in overrides)
     return ours("train", clicks(shape), *settings, *fields, *overrides, f"out={WORK}/out/{shape}", env=ALLOCATOR)
 
 
@@ -76,7 +77,7 @@ def networks(_: argparse.Namespace) -> Lines:
     lines = {}
     for shape in NETWORKS:
         theirs = peer("fuxictr_ipnn", clicks(shape), "--shape", shape, env=ALLOCATOR)
-        own = network(shape, "model=ipnn")
+        own = network(shape, "model.product=pairs")
         rate = own["epoch_rows_per_second"]
         lines[f"Pairwise IPNN, {shape}: rows/s, FuxiCTR"] = rate, theirs["rows"] / theirs["epoch_seconds"]
         scored = ours("predict", own["out"], clicks(shape) / "train.parquet", env=ALLOCATOR)
@@ -90,7 +91,7 @@ def networks(_: argparse.Namespace) -> Lines:
                 rate,
                 ours("matmul")["gflops"] * 1e9 / WIDE_FLOP,
             )
-            larger = network("wide10", "model=ipnn", "fit.epochs=1")["first_epoch_seconds"]
+            larger = network("wide10", "model.product=pairs", "fit.epochs=1")["first_epoch_seconds"]
             lines["Ten times the vocabulary: s for the steps, one times"] = larger, own["first_epoch_seconds"]
     return lines
 
@@ -98,7 +99,7 @@ def networks(_: argparse.Namespace) -> Lines:
 def kernels(_: argparse.Namespace) -> Lines:
     return {
         f"Kernel OPNN, {shape}: rows/s, DeepCTR-Torch": (
-            network(shape, "model=opnn")["epoch_rows_per_second"],
+            network(shape, "model.product=kernel")["epoch_rows_per_second"],
             peer("deepctr_opnn", clicks(shape), "--shape", shape, env=ALLOCATOR)["train_rows_per_second"],
         )
         for shape in NETWORKS
@@ -159,8 +160,25 @@ def start_up(_: argparse.Namespace) -> Lines:
     return {"`crossfield train` on the sample: s, importing Lightning and MLflow": pair}
 
 
+def others(_: argparse.Namespace) -> Lines:
+    """Work that has no peer, beside our own nearest work."""
+    lines = {}
+    forms = {"FM": ["model=fm"], "FNN": ["model=fnn", "model.init=random"]}
+    forms |= {f"{form} PNN": [f"model.product={form}"] for form in ("factorized", "superposition")}
+    for shape in NETWORKS:
+        rates = {}
+        for name, model in {"pairs": ["model.product=pairs"], **forms}.items():
+            rates[name] = CLICK_ROWS[shape] / network(shape, *model, "fit.epochs=1")["first_epoch_seconds"]
+        lines |= {f"{name}, {shape}: rows/s, pairwise IPNN": (rates[name], rates["pairs"]) for name in forms}
+    timed = [*RATINGS, "data.time=time", "fit.epochs=4"]
+    pair = [
+        ours("train", ratings(), *timed, f"model={name}")["epoch_rows_per_second"] for name in ("mf_time", "mf_sgd")
+    ]
+    return lines | {"`mf_time`, with closing passes: million ratings/s, `mf_sgd`": (pair[0] / 1e6, pair[1] / 1e6)}
+
+
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (networks, kernels, sgd, als, preparation, start_up)}
+    suites = {suite.__name__: suite for suite in (networks, kernels, sgd, als, preparation, start_up, others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(suites)}; the default is all")
     parser.add_argument("--rounds", type=int, default=3)

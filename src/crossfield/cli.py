@@ -108,8 +108,9 @@ def init(arguments: argparse.Namespace) -> None:
 def predict(arguments: argparse.Namespace) -> None:
     """Write rows with their predictions."""
     model = _load(arguments.model, arguments.overrides)
-    from crossfield.serving.batch import predict_file
+    from crossfield.serving.batch import predict_file, require_apart
 
+    require_apart(arguments.out, arguments.rows)
     predict_file(model, arguments.rows, arguments.out)
 
 
@@ -117,8 +118,9 @@ def evaluate(arguments: argparse.Namespace) -> None:
     """Score a saved model on labelled rows."""
     model = _load(arguments.model, arguments.overrides)
     from crossfield import config, files
-    from crossfield.serving.batch import evaluate_file
+    from crossfield.serving.batch import evaluate_file, require_apart
 
+    require_apart(arguments.out, arguments.rows)
     figures = evaluate_file(model, arguments.rows, config.evaluation(config.plain(config.load([]))))
     if arguments.out:
         files.write_json(arguments.out, figures)
@@ -129,9 +131,10 @@ def recommend(arguments: argparse.Namespace) -> None:
     """Write each user's best items."""
     model = _load(arguments.model)
     from crossfield.data import sink
-    from crossfield.serving.batch import read_whole
+    from crossfield.serving.batch import read_whole, require_apart
     from crossfield.serving.recommend import recommend
 
+    require_apart(arguments.out, arguments.users, arguments.candidates, arguments.seen, arguments.fold_in)
     users = read_whole(model, arguments.users) if arguments.users else arguments.user
     if arguments.fold_in:
         known, model = model.catalogue, model.fold_in(read_whole(model, arguments.fold_in))

@@ -67,8 +67,13 @@ def _describe(source: str, overrides: list[str], inside: Path | None) -> tuple[J
     settings["data"] |= {key: value for key, value in own.items() if not isinstance(value, dict)} | {"path": source}
     data = config.to_run(settings).data
 
+    if absent := [role for role in ("user", "item", "time") if role not in data.columns]:
+        say(f"Found no {' or '.join(absent)} column. If there is one, add it to the config, as `{absent[0]}: COLUMN`.")
+
+    # Cut-off dates may lie beyond the rows that are looked at.
+    undated = data.model_copy(update={"split": data.split.model_copy(update={"valid_from": None, "test_from": None})})
     with tempfile.TemporaryDirectory() as scratch:
-        staged = Staged(data, read_side_tables(data).values(), Path(scratch) / "staged", limit=_LOOKED_AT)
+        staged = Staged(undated, read_side_tables(data).values(), Path(scratch) / "staged", limit=_LOOKED_AT)
         fields, left_out = choose_fields(staged.sample(), data)
     kinds = {name: choice.kind for name, choice in fields.items() if name not in (*data.fields, data.user, data.item)}
     own["fields"] = kinds | own.get("fields", {})

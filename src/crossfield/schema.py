@@ -29,6 +29,7 @@ class Field:
     separator: str = "|"
     hashed: bool = False
     edges: tuple[float, ...] = ()  # a numeric value's row is 1 + the count of edges at or below it
+    decimal_comma: bool = False  # whether the training rows wrote this number with one
     calendar: str | None = None  # the part of the time column that this field holds
 
 

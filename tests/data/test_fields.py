@@ -30,12 +30,13 @@ def test_kinds_and_what_is_kept_out(prepared):
         request=row + 10**6,
         clicked_at=pl.when(click=1).then(row),
         dwell=pl.col("click") * (row + 0.5),
+        events=pl.format("view|p{}|{}", row, pl.when(click=1).then(pl.lit("buy")).otherwise(pl.lit("leave"))),
         stars=pl.col("rating").cast(pl.String) + " stars",
     )
     dataset = prepared(rows)
     categorical = dict.fromkeys(("user", "item", "device", "shop"), "categorical")
     assert kinds(dataset) == categorical | {"genres": "multi", "price": "numeric", "view_count": "numeric"}
-    leaks = dict.fromkeys(("clicked_at", "dwell", "stars"), "gives the label away")
+    leaks = dict.fromkeys(("clicked_at", "dwell", "events", "stars"), "gives the label away")
     assert dataset.summary["left_out"] == leaks | {"request": "is different on every row"}
     assert "dwell" in kinds(prepared(rows, "+data.fields.dwell=numeric"))
 

@@ -138,6 +138,16 @@ def test_a_setting_settles_the_date(tmp_path):
     )
 
 
+def test_a_column_that_only_later_parts_have(tmp_path):
+    for number, part in enumerate((LOG[:100].drop("device"), LOG[100:])):
+        part.write_ndjson(tmp_path / f"{number}.jsonl")
+        part.write_csv(tmp_path / f"{number}.csv")
+    LOG.with_columns(pl.when(pl.int_range(pl.len()) >= 100).then("device")).write_csv(tmp_path / "whole.txt")
+    np.testing.assert_equal(arrays(tmp_path / "*.jsonl"), arrays(tmp_path / "whole.txt"))
+    with pytest.raises(CrossfieldError, match=r"1\.csv.*earlier parts lack \['device'\]"):
+        arrays(tmp_path / "*.csv")
+
+
 def test_a_cut_archive_is_refused(tmp_path):
     (tmp_path / "log.csv.gz").write_bytes(gzip.compress(CSV.encode())[:-200])
     with pytest.raises(CrossfieldError, match=r"log\.csv\.gz"):

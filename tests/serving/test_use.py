@@ -2,6 +2,7 @@ import json
 import sys
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -54,6 +55,27 @@ def test_predict_keeps_the_rows_and_counts_the_unseen(network):
     scored = pl.read_csv("scored.csv", infer_schema=False)
     assert scored["User"].equals(ASKED["User"]) and scored["note"].to_list() == ["'=1+1", "-a_b", "@x"]
     assert scored["click_probability"].cast(float).equals(network.model.predict(ASKED)["click_probability"])
+
+
+def test_spelling_changes_no_score():
+    rows = LOG.with_columns(mobile=pl.col("rating") + pl.col("price") > 6, price=pl.col("price") * 400)
+    rows.to_pandas().drop(columns="genres").astype({"item": float}).to_csv(
+        "pandas.csv", index=False, sep=";", decimal=","
+    )
+    Path("pandas.csv").write_text(Path("pandas.csv").read_text().replace(",0;", ";"))
+    LOG.select(pl.col("item") + ".0", "genres").unique().write_csv("floats.csv")
+    model = train("pandas.csv", "data.items.path=floats.csv").model
+    predict_file(model, "pandas.csv", Path("respelled.parquet"))
+    assert "genres" in model.encoder.columns
+    assert pl.read_parquet("respelled.parquet")["click_probability"].equals(model.predict(rows)["click_probability"])
+    assert model.predict(rows[0].with_columns(price=1.234)).height == 1
+    with pytest.raises(CrossfieldError, match=r"'1\.234' could hold"):
+        model.predict(rows[0].with_columns(price=pl.lit("1.234")))
+
+
+def test_out_never_replaces_an_input(als):
+    LOG.head(9).write_csv("mine.csv")
+    assert "would replace" in run("crossfield", "evaluate", als.out, "mine.csv", "--out", "mine.csv", ok=False)
 
 
 def test_help_is_light():

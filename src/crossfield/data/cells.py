@@ -16,6 +16,7 @@ _LABELS = {
     **dict.fromkeys(("0", "false", "f", "no", "n"), 0),
     "-1": -1,
 }
+_RESPELLED = {"": None, "True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _NO_NUMBER = ["na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "?"]
 _COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _DECIMAL_COMMA = r"^[+-]?(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][+-]?\d+)?$"
@@ -58,7 +59,12 @@ def _text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype.is_integer():
         return column.cast(pl.String)
     text = column.cast(pl.String).str.strip_chars()
-    return pl.when(text != "").then(text)
+    return text.replace(_RESPELLED)
+
+
+def respelled(text: pl.Expr) -> pl.Expr:
+    """7.0 for 7 and the reverse, since pandas saves whole numbers as floats in a column that has a missing value."""
+    return pl.when(text.str.ends_with(".0")).then(text.str.strip_suffix(".0")).otherwise(text + ".0")
 
 
 def tokens(cells: pl.Expr, separator: str) -> pl.Expr:
@@ -124,11 +130,19 @@ def to_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     return cells.to_frame().select(cell.cast(pl.Float64, strict=False).fill_nan(None)).to_series()
 
 
-def numbers(rows: pl.DataFrame, column: str, decimal: str | None, hint: str) -> pl.Series:
-    """A column of numbers, null where missing. Any other cell stops the run."""
+def numbers(rows: pl.DataFrame, column: str, decimal: str | None, hint: str, commas: bool = False) -> pl.Series:
+    """A column of numbers, null where missing. Any other cell stops the run. `commas` says that it had them before."""
     cells = rows[column]
     plain = cells.cast(pl.Float64, strict=False)
+    if cells.dtype.is_numeric():
+        return plain.fill_nan(None)
     if decimal != "," and plain.null_count() == cells.null_count():
+        if commas and not decimal and (dotted := cells.str.contains(".", literal=True)).any():
+            unclear = cells.str.replace(".", ",", literal=True).str.contains(_COULD_BE_THOUSANDS)
+            if unclear.sum() == dotted.sum():
+                refuse(
+                    rows, unclear, column, "could hold a decimal or a thousands point; set data.decimal to ',' or '.'"
+                )
         return plain.fill_nan(None)
     decimal = decimal or decimal_mark(cells)
     if decimal is None:

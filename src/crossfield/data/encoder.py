@@ -16,7 +16,7 @@ from crossfield.data.parallel import for_each
 from crossfield.data.table import join_sides, require_columns
 from crossfield.errors import require
 from crossfield.files import read_json, write_json
-from crossfield.schema import FALLBACK, PADDING, Array, Field, Json, Layout
+from crossfield.schema import FALLBACK, PADDING, Array, Field, Json, Layout, column_name
 from crossfield.settings import Format, Roles, parse
 
 MAX_CELL_VALUES = 1_000
@@ -31,13 +31,10 @@ class Lookup:
     def __call__(self, texts: pl.Series) -> Array:
         """-1 where a text is not in the list."""
         found = texts.to_frame().select(self.position).to_series()
-        if found.has_nulls():  # pandas saves 7 as 7.0 in a column that has a missing value
+        if found.has_nulls():
             missed = found.is_null().arg_true()
-            text = pl.first()
-            other = pl.when(text.str.ends_with(".0")).then(text.str.strip_suffix(".0")).otherwise(text + ".0")
-            found = found.scatter(
-                missed, texts.gather(missed).to_frame().select(other).select(self.position).to_series()
-            )
+            others = texts.gather(missed).to_frame().select(cells.respelled(pl.first()))
+            found = found.scatter(missed, others.select(self.position).to_series())
         return found.fill_null(-1).to_numpy()
 
 
@@ -105,7 +102,12 @@ class Encoder:
     def clean(self, raw: pl.DataFrame, also: tuple[str, ...] = ()) -> pl.DataFrame:
         """Raw rows as text, with their side columns."""
         require_columns(raw, dict.fromkeys(self.required_columns, "a field of the model"))
-        return join_sides(cells.as_text(raw, {*self.columns, *also}), self.sides.values())
+        # Numbers that come as numbers skip the text, where a point could be misread.
+        numeric = {field.name for field in self.fields if field.kind == "numeric"}
+        typed = {column_name(header): raw[header] for header, dtype in raw.schema.items() if dtype == pl.Float64}
+        rows = cells.as_text(raw, {*self.columns, *also} - (numeric & set(typed)))
+        rows = rows.with_columns(typed[name].alias(name) for name in numeric & set(typed))
+        return join_sides(rows, self.sides.values())
 
     def encode(self, rows: pl.DataFrame, width: int = 1, unseen: Counter[str] | None = None) -> Array:
         """Ids for clean rows. Multi-valued fields get at least `width` slots; `unseen` counts the fallbacks."""
@@ -142,12 +144,19 @@ class Encoder:
         if not field.hashed:
             return self._lookups[field.name](values) + 1
         # CRC-32, because it is the same in every version, machine and language.
-        texts = values.fill_null("").cast(pl.Binary).to_arrow().cast(pa.large_binary()).dictionary_encode()
+        texts = (
+            values.fill_null("")
+            .str.strip_suffix(".0")
+            .cast(pl.Binary)
+            .to_arrow()
+            .cast(pa.large_binary())
+            .dictionary_encode()
+        )
         sums = np.fromiter(map(zlib.crc32, pl.Series(texts.dictionary).to_list()), np.uint32)[texts.indices.to_numpy()]
         return np.where(sums == 0, FALLBACK, 1 + sums % (field.size - 1))
 
     def _buckets(self, rows: pl.DataFrame, field: Field) -> Array:
-        values = numeric_values(rows, field.name, self.decimal).to_numpy()
+        values = numeric_values(rows, field.name, self.decimal, field.decimal_comma).to_numpy()
         return np.where(np.isnan(values), FALLBACK, 1 + np.searchsorted(field.edges, values, side="right"))
 
     def save(self, folder: Path) -> None:
@@ -194,5 +203,5 @@ def bag(rows: pl.DataFrame, field: Field) -> pl.Series:
     return values
 
 
-def numeric_values(rows: pl.DataFrame, name: str, decimal: str | None) -> pl.Series:
-    return cells.numbers(rows, name, decimal, f"mend it, or make the field categorical in data.fields.{name}")
+def numeric_values(rows: pl.DataFrame, name: str, decimal: str | None, commas: bool = False) -> pl.Series:
+    return cells.numbers(rows, name, decimal, f"mend it, or make the field categorical in data.fields.{name}", commas)

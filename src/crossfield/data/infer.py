@@ -1,6 +1,7 @@
 """Which columns become fields, and of what kind, judged on training rows alone."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -35,7 +36,7 @@ def choose_fields(sample: pl.DataFrame, data: Data) -> tuple[dict[str, FieldChoi
             fields[name] = data.fields.get(name, FieldChoice(kind="categorical"))
             continue
         kind = infer_kind(sample[name], data.list_separator, data.decimal)
-        if reason := _objection(sample[name], kind, outcomes, data.decimal):
+        if reason := _objection(sample[name], kind, outcomes, data):
             left_out[name] = reason
         else:
             fields[name] = FieldChoice(kind=kind)
@@ -72,19 +73,29 @@ def _outcomes(sample: pl.DataFrame) -> list[Array]:
     return [outcome for outcome in outcomes if _EVIDENCE <= outcome.sum() <= len(outcome) - _EVIDENCE]
 
 
-def _objection(column: pl.Series, kind: Kind, outcomes: list[Array], decimal: str | None) -> str | None:
+def _objection(column: pl.Series, kind: Kind, outcomes: list[Array], data: Data) -> str | None:
     if column.count() == 0:
         return "is empty"
     if kind == "categorical" and column.n_unique() == len(column) >= _EVIDENCE:
         return "is different on every row"
-    if kind == "numeric":
-        values = cells.to_numbers(column, decimal or cells.decimal_mark(column) or ",")
-        codes = (values.rank("min") * (min(len(column) // 5, 1000) / len(column)) + 1).fill_null(0).cast(pl.Int64)
-    else:  # values that occur once are pooled, which catches a time that only clicks have
-        codes = column.fill_null("").rank("dense") * column.is_duplicated()
-    if any(_held_out_auc(codes.to_numpy().astype(np.int64), outcome) >= _LEAK_AUC for outcome in outcomes):
-        return "gives the label away"
+    for view in _views(column, kind, data):
+        if any(_held_out_auc(view.cast(pl.Int64).to_numpy(), outcome) >= _LEAK_AUC for outcome in outcomes):
+            return "gives the label away"
     return None
+
+
+def _views(column: pl.Series, kind: Kind, data: Data) -> Iterator[pl.Series]:
+    """The ways in which a model could use the column, each as small whole numbers."""
+    if kind == "numeric":
+        values = cells.to_numbers(column, data.decimal or cells.decimal_mark(column) or ",")
+        yield (values.rank("min") * (min(len(column) // 5, 1000) / len(column)) + 1).fill_null(0)
+        return
+    # Values that occur once are pooled, which catches a time that only clicks have.
+    yield column.fill_null("").rank("dense") * column.is_duplicated()
+    if kind == "multi":
+        lists = column.to_frame("cell").select(cells.tokens(pl.first(), data.list_separator)).to_series()
+        counts = lists.explode().value_counts().sort("count", "cell", descending=True)
+        yield from (lists.list.contains(value) for value in counts["cell"].head(20))
 
 
 def _held_out_auc(codes: Array, outcome: Array) -> float:

@@ -32,15 +32,25 @@ def guess_roles(source: str, form: Format, given: Json) -> Json:
     for role, names in _NAMES.items():
         endings = ("", "id") if role in ("user", "item") else ("",)
         matches = [free[name + end] for name in names.split() for end in endings if name + end in free]
+        if role == "time":  # a time of day is the last choice
+            matches.sort(key=lambda name: rows[name].str.contains(r"^\d{1,6}$|^\d\d?:\d\d").all())
         if matches and not given.get(role):
             roles[role] = matches[0]
     if "label" in roles and "rating" not in roles and not given.get("rating") and rows[roles["label"]].n_unique() > 3:
         roles["rating"] = roles.pop("label")
-    if "label" in roles | {k: v for k, v in given.items() if v} and roles.get("rating") in ("score", "rate"):
-        del roles["rating"]  # beside a label, these are more likely features
+    known = roles | {role: column_name(str(given[role])) for role in _NAMES if given.get(role)}
+    if "label" in known and "rating" in roles and _describes(rows, roles["rating"], known.get("item")):
+        del roles["rating"]
     if "rating" in roles and not ("label" in roles or given.get("label") or given.get("liked")):
         roles["liked"] = _liked(cells.ratings(rows, roles["rating"], given.get("decimal")))
     return roles
+
+
+def _describes(rows: pl.DataFrame, name: str, item: str | None) -> bool:
+    """Whether a column beside a label is more likely a feature, such as an item's mean stars, than a rating."""
+    return name in ("score", "rate") or bool(
+        item and item in rows and rows.n_unique([item, name]) == rows[item].n_unique()
+    )
 
 
 def _liked(ratings: pl.Series) -> float | None:

@@ -38,9 +38,9 @@ def _cut(data: Data, rows: int, cut: dict[str, bool], time: Array | None, user: 
         if time is None:  # a log is written in order
             require(not dated, "Cut-off dates need data.time.")
             return _tail(rows, valid, test)
-        in_test = _since(time, split.test_from) if split.test_from else _latest(time, _count(rows, test))
+        in_test = _since(time, split.test_from, data) if split.test_from else _latest(time, _count(rows, test))
         held_out = int(in_test.sum()) + _count(rows, valid)
-        in_either = _since(time, split.valid_from) if split.valid_from else _latest(time, held_out)
+        in_either = _since(time, split.valid_from, data) if split.valid_from else _latest(time, held_out)
         return np.where(in_test & cut["test"], np.int8(2), (in_either & cut["valid"]).astype(np.int8))
     require(time is not None and user is not None, f"data.split.by={by} needs data.user and data.time.")
     size, from_end = pl.len().over("user"), pl.col("from_end")
@@ -86,6 +86,6 @@ def _latest(time: Array, count: int) -> Array:
     return latest
 
 
-def _since(time: Array, date: str) -> Array:
+def _since(time: Array, date: str, data: Data) -> Array:
     setting = placed(pl.DataFrame({"cut-off": [date]}), "data.split, date", 1)
-    return time >= times.read(setting, "cut-off", times.settle([setting], "cut-off"))[0]
+    return time >= times.read(setting, "cut-off", times.settle([setting], "cut-off", data.time_format))[0]

@@ -30,10 +30,12 @@ class Staged:
     ) -> None:
         self.folder = folder
         self.heights: list[int] = []
+        self.schema: dict[str, pl.DataType] = {}  # later chunks of JSON Lines may bring new columns
         folder.mkdir()
         given: Counter[str] = Counter()
         for part, rows in progress(read_table(data, sides), "reading"):
             rows.write_parquet(self._file("text", len(self.heights)), compression="lz4", statistics=False)
+            self.schema |= rows.schema
             self.heights.append(rows.height)
             given[part] += rows.height
             if given.total() >= limit:
@@ -67,8 +69,9 @@ class Staged:
         return self.folder / f"{kind}-{chunk}.parquet"
 
     def _scan(self, chunks: range) -> pl.LazyFrame:
-        files = ([self._file(kind, chunk) for chunk in chunks] for kind in ("text", "marks"))
-        return pl.concat([pl.scan_parquet(paths, glob=False) for paths in files], how="horizontal")
+        text, marks = ([self._file(kind, chunk) for chunk in chunks] for kind in ("text", "marks"))
+        rows = pl.scan_parquet(text, glob=False, schema=self.schema, missing_columns="insert")
+        return pl.concat([rows, pl.scan_parquet(marks, glob=False)], how="horizontal")
 
     def _text(self, column: str) -> Iterator[pl.DataFrame]:
         for chunk in range(len(self.heights)):

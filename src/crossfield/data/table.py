@@ -68,7 +68,10 @@ def join_sides(rows: pl.DataFrame, sides: Iterable[pl.DataFrame]) -> pl.DataFram
     for side in sides:
         key, *others = side.columns
         if key in rows.columns and (absent := [name for name in others if name not in rows.columns]):
-            rows = rows.join(side.select(key, *absent), on=key, how="left", maintain_order="left")
+            own = pl.col(key)
+            spelled = pl.when(own.is_in(side[key].implode())).then(own).otherwise(cells.respelled(own))
+            found = rows.select(spelled.alias(key)).join(side.select(key, *absent), key, "left", maintain_order="left")
+            rows = rows.hstack(found.drop(key))
     return rows
 
 
@@ -110,8 +113,12 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[tuple[st
                     not clash, f"The main table and a side table both have {clash}; rename one, or set data.ignore."
                 )
                 columns = dict.fromkeys(sorted(names - set(data.ignore) | set(roles)), f"{files[0]} has it")
-            if not may_omit_columns(raw):
+            late = sorted(names - {*columns, *data.ignore, *beside}) if part in ("all", "train") else []
+            if may_omit_columns(raw):
+                columns |= dict.fromkeys(late, "")
+            else:
                 require_columns(raw, columns)
+                require(not late, f"{raw[SOURCE][0]} {raw[LINE][0]}: earlier parts lack {late}; add it to data.ignore.")
             rows = cells.as_text(raw, set(columns))
             rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in columns if name not in names)
             empty = False

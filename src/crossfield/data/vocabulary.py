@@ -23,7 +23,8 @@ def fit_fields(
         shared_buckets = None if choice.min_count else data.hash_buckets
         if choice.kind == "numeric":
             edges = _edges(numeric_values(sample, name, data.decimal), choice.buckets or data.buckets, data.quantiles)
-            fields.append(Field(name, "numeric", len(edges) + 2, edges=edges))
+            commas = cells.decimal_mark(sample[name]) == ","
+            fields.append(Field(name, "numeric", len(edges) + 2, edges=edges, decimal_comma=commas))
         elif buckets := choice.hash_buckets or shared_buckets:
             fields.append(Field(name, choice.kind, buckets + 1, separator, hashed=True))
         else:

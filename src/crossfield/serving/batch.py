@@ -16,6 +16,11 @@ from crossfield.serving.model import Model
 from crossfield.settings import Evaluation
 
 
+def require_apart(out: Path | None, *inputs: str | None) -> None:
+    read = [file.resolve() for source in filter(None, inputs) for file in sources.find_files(source)]
+    require(out is None or out.resolve() not in read, f"--out would replace the input {out}.")
+
+
 def read_rows(model: Model, source: str) -> Iterator[pl.DataFrame]:
     """The rows of a source, read as the model's training data was. All chunks have the columns of the first."""
     encoder, first = model.encoder, None
@@ -41,16 +46,13 @@ def read_whole(model: Model, source: str) -> pl.DataFrame:
 
 
 def predict_file(model: Model, source: str, out: Path) -> None:
-    require(
-        out.resolve() not in map(Path.resolve, sources.find_files(source)), f"--out would replace the input, {out}."
-    )
     unseen: Counter[str] = Counter()
     scored = (
         rows.drop(SOURCE, LINE).with_columns(**model.predict_clean(model.encoder.clean(rows), unseen))
         for rows in read_rows(model, source)
     )
     say(f"Wrote {sink.write(scored, out):,} rows to {out}.")
-    _report(unseen)
+    report_unseen(unseen)
 
 
 def evaluate_file(model: Model, source: str, options: Evaluation) -> dict[str, float]:
@@ -68,7 +70,7 @@ def evaluate_file(model: Model, source: str, options: Evaluation) -> dict[str, f
             columns["user"] = catalogue.find_users(rows[str(roles.user)])
             columns["item"] = catalogue.find_items(rows[str(roles.item)])
         chunks.append(pl.DataFrame(columns))
-    _report(unseen)
+    report_unseen(unseen)
     scored = pl.concat(chunks)
     figures = {"rows": scored.height, **metrics.figures(scored)}
     if catalogue:
@@ -79,6 +81,6 @@ def evaluate_file(model: Model, source: str, options: Evaluation) -> dict[str, f
     return figures
 
 
-def _report(unseen: Counter[str]) -> None:
+def report_unseen(unseen: Counter[str]) -> None:
     counts = ", ".join(f"{name} {count:,}" for name, count in unseen.items() if count)
     say(f"Unseen or rare values, scored with their field's fallback: {counts or 'none'}.")

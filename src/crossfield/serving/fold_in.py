@@ -32,6 +32,7 @@ def fold_in(model: Model, raw: pl.DataFrame) -> Model:
     ids = encoder.encode(rows)
     if (ids[:, 0] != FALLBACK).any():
         cells.refuse(rows, pl.Series(ids[:, 0] != FALLBACK), user, "is a user that the model knows already")
+    require((ids[:, 1] != encoder.layout.offsets[1] + FALLBACK).any(), "The model knows none of the rated items.")
 
     newcomers = rows.with_row_index("_row").group_by(user, maintain_order=True).agg("_row")
     targets = rows[RATING if encoder.roles.rating else LABEL].to_numpy()

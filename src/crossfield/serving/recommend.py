@@ -1,5 +1,6 @@
 """Top items for raw user ids."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from crossfield.data.sources import from_frame, from_objects
 from crossfield.data.table import join_sides, require_columns
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import Array, column_name
+from crossfield.serving.batch import report_unseen
 from crossfield.serving.model import Model
 from crossfield.serving.top_k import top_k
 
@@ -49,8 +51,12 @@ def recommend(
             items.append(among[among >= 0])
         return np.concatenate(rows), np.concatenate(items)
 
+    unseen: Counter[str] = Counter()
+    sides = encode_sides(encoder, catalogue, user_rows, item_rows, unseen)
+    if unseen.total():
+        report_unseen(unseen)
     start = 0
-    for best, scores in top_k(model, *encode_sides(encoder, catalogue, user_rows, item_rows), k, excluded):
+    for best, scores in top_k(model, *sides, k, excluded):
         row, rank = np.nonzero(best >= 0)
         names = {
             user: user_rows[user].gather(start + row),
@@ -62,13 +68,18 @@ def recommend(
 
 
 def encode_sides(
-    encoder: Encoder, catalogue: Catalogue, users: pl.DataFrame, items: pl.DataFrame
+    encoder: Encoder, catalogue: Catalogue, users: pl.DataFrame, items: pl.DataFrame, unseen: Counter[str] | None = None
 ) -> tuple[Array, Array, Array]:
     """Ids for users and for items, of equal width, and which slots belong to the item."""
 
     def encode(rows: pl.DataFrame, other: pl.DataFrame, source: str, width: int) -> Array:
         filler = [pl.lit(other[name][0], pl.String).alias(name) for name in other.columns if name not in rows.columns]
-        return encoder.encode(cells.placed(rows.with_columns(filler), source, 1), width)
+        counts: Counter[str] = Counter()
+        ids = encoder.encode(cells.placed(rows.with_columns(filler), source, 1), width, counts)
+        if unseen is not None:
+            for name in rows.columns:
+                unseen[name] = counts[name]
+        return ids
 
     layout = encoder.layout
     user_ids, item_ids = encode(users, items, "user", 1), encode(items, users, "candidate", 1)
@@ -85,7 +96,7 @@ def _complete(asked: Any, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame
         return known
     key = known.columns[0]
     if not hasattr(asked, "columns"):
-        asked = from_objects(key, [asked] if isinstance(asked, str | int) else list(asked)).to_frame()
+        asked = from_objects(key, [asked] if np.isscalar(asked) else list(asked)).to_frame()
     raw = cells.placed(from_frame(asked), "row", 1)
     require_columns(raw, {key: "the ids to use"})
     rows = join_sides(cells.as_text(raw, set(known.columns)), [*encoder.sides.values(), known]).select(known.columns)

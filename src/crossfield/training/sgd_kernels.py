@@ -13,8 +13,7 @@ from crossfield.schema import Array
 _AHEAD = 6  # ratings between asking for a row and needing it
 
 
-@intrinsic
-def _prefetch(typing_context: Any, address: Any) -> Any:
+def _emit_prefetch(typing_context: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
@@ -22,6 +21,9 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
         builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), word(0), word(3), word(1)])
 
     return types.void(address), emit
+
+
+_prefetch: Any = intrinsic(_emit_prefetch)
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
@@ -43,8 +45,8 @@ def visit(
     for n in range(len(ratings)):
         coming = ratings[np.uint64(min(n + _AHEAD, len(ratings) - 1))]
         for line in range(0, 4 * dim, 64):
-            _prefetch(first + 4 * dim * np.int64(coming.user) + line)  # type: ignore[call-arg]
-            _prefetch(first + 4 * dim * np.int64(coming.item) + line)  # type: ignore[call-arg]
+            _prefetch(first + 4 * dim * np.int64(coming.user) + line)
+            _prefetch(first + 4 * dim * np.int64(coming.item) + line)
         user, item = np.uint32(ratings[n].user), np.uint32(ratings[n].item)
         v, w = vectors[user], vectors[item]
         dot = np.float32(0)
