@@ -1,7 +1,6 @@
 """crossfield's side of the benchmarks. Each job runs in a process of its own and prints one line of JSON."""
 
 import json
-import resource
 import sys
 import time
 from pathlib import Path
@@ -21,7 +20,8 @@ def parts(folder: str) -> list[str]:
 
 
 def peak_mib() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    """Not `ru_maxrss`, which starts at the parent's peak."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def train(folder: str, *overrides: str) -> Figures:

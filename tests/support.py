@@ -1,5 +1,6 @@
 """Data of our own making, and ways to run crossfield on it."""
 
+import json
 import os
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import numpy as np
 import polars as pl
@@ -105,6 +107,22 @@ def free_port():
 def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def served(uri):
+    """A function that posts records to a real `mlflow models serve`."""
+    port = free_port()
+
+    def post(records):
+        body, headers = json.dumps({"dataframe_records": records}).encode(), {"Content-Type": "application/json"}
+        with urlopen(Request(f"http://127.0.0.1:{port}/invocations", body, headers)) as reply:
+            return pl.DataFrame(json.load(reply)["predictions"])
+
+    command = ["mlflow", "models", "serve", "-m", uri, "--env-manager", "local", "-p", port]
+    with started(*command, MLFLOW_TRACKING_URI=f"sqlite:///{Path('mlflow.db').resolve()}"):
+        wait_for(lambda: listening(port))
+        yield post
 
 
 def mlflow_runs(folder=None, uri=None):

@@ -18,6 +18,10 @@ os.environ.setdefault("DVC_NO_ANALYTICS", "1")
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+# Numba caches its kernels beside the package or else in the home folder, and fails if it can write to neither.
+if not any(os.access(folder, os.W_OK) for folder in (Path(__file__).parent, os.path.expanduser("~"))):  # noqa: PTH111
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(".crossfield/kernels").resolve()))
+
 
 def load(source: str | os.PathLike[str]) -> "Model":
     """Open a saved model from its folder, or from an MLflow `runs:/` or `models:/` URI."""

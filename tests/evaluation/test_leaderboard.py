@@ -1,11 +1,13 @@
 import numpy as np
 import polars as pl
 import pytest
+from onnxruntime import InferenceSession
+from portable import encode
 from sklearn import metrics as sk
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from support import make_log, mlflow_runs, run, train
+from support import make_log, mlflow_runs, run, served, train
 
 import crossfield
 from crossfield import comparison
@@ -14,6 +16,7 @@ from crossfield.evaluation import report, tables
 from crossfield.evaluation.leaderboard import Leaderboard
 from crossfield.evaluation.scored import Scored
 from crossfield.serving.batch import evaluate_file
+from crossfield.serving.export import export
 from crossfield.settings import Evaluation
 
 OPTIONS = Evaluation(resamples=200, k=5, ranking_pairs=10**6)
@@ -53,6 +56,12 @@ def test_saved_blend_gives_the_leaderboards_figures(runs, folder):
     found = evaluate_file(crossfield.load(f"runs:/{run_id}/model"), "test.csv", OPTIONS)
     for name in ("auc", "log_loss", "rmse", "user_auc"):
         assert found[name] == pytest.approx(blend.test[name], abs=1e-6)
+    saved, rows = crossfield.load(f"runs:/{run_id}/model"), make_log(30, users=99, seed=5)
+    export(saved, folder / "onnx")
+    outputs = InferenceSession(folder / "onnx/model.onnx").run(None, {"ids": encode(folder / "onnx", rows.to_dicts())})
+    np.testing.assert_allclose(np.transpose(outputs), saved.predict(rows).select(saved.outputs.names), atol=1e-5)
+    with served(f"runs:/{run_id}/model") as post:
+        np.testing.assert_allclose(post(rows.to_dicts()), np.transpose(outputs), atol=1e-5)
     assert crossfield.load("models:/crossfield@champion").name == board.winner.name == crossfield.load("champion").name
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 from portable import encode
-from support import MODELS, ROLES, make_log, table, train
+from support import MODELS, ROLES, make_log, served, table, train
 
 import crossfield
 from crossfield import config, files
@@ -63,6 +63,14 @@ def test_onnx_agrees(log, name, tmp_path):
     for rows in (AWKWARD, AWKWARD[1]):
         outputs = session.run(model.outputs.names, {"ids": encode(tmp_path / "onnx", rows.to_dicts())})
         np.testing.assert_allclose(np.transpose(outputs), model.predict(rows).select(model.outputs.names), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_http_agrees(log, name):
+    result = trained(log, name)
+    with served(f"runs:/{result.run_id}/model") as post:
+        expected = result.model.predict(AWKWARD).select(result.model.outputs.names)
+        np.testing.assert_allclose(post(AWKWARD.to_dicts()), expected, atol=1e-5)
 
 
 def test_top_k_is_a_brute_force_sort(log, name):

@@ -1,13 +1,11 @@
-import json
 import sys
 import urllib.error
-import urllib.request
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from support import ROLES, free_port, listening, make_log, run, started, train, wait_for
+from support import ROLES, make_log, run, served, train
 
 import crossfield
 from crossfield.errors import CrossfieldError
@@ -144,22 +142,11 @@ def test_training_from_a_frame_is_training_from_its_file(log):
     assert from_frame.metrics["test"] == train(log).metrics["test"]
 
 
-def post(port, records):
-    body, headers = json.dumps({"dataframe_records": records}).encode(), {"Content-Type": "application/json"}
-    with urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body, headers)) as reply:
-        return pl.DataFrame(json.load(reply)["predictions"])
-
-
-def test_mlflow_serves_raw_rows(network, folder):
+def test_mlflow_serves_raw_rows(network):
     rows = ASKED.rename({"User": "user"}).with_columns(genres=pl.Series([["drama", "western"], [], None]))
-    records = [row | {"item": int(row["item"])} for row in rows.to_dicts()]
-    port = free_port()
-    command = ["mlflow", "models", "serve", "-m", f"runs:/{network.run_id}/model", "--env-manager", "local", "-p", port]
-    with started(*command, MLFLOW_TRACKING_URI=f"sqlite:///{folder}/mlflow.db"):
-        wait_for(lambda: listening(port))
-        np.testing.assert_allclose(
-            post(port, records).to_series(), network.model.predict(rows)["click_probability"], atol=1e-5
-        )
+    with served(f"runs:/{network.run_id}/model") as post:
+        answer = post([row | {"item": int(row["item"])} for row in rows.to_dicts()])
+        np.testing.assert_allclose(answer.to_series(), network.model.predict(rows)["click_probability"], atol=1e-5)
         with pytest.raises(urllib.error.HTTPError) as refusal:
-            post(port, [{"user": "1"}])
+            post([{"user": "1"}])
         assert refusal.value.code == 400 and "device" in refusal.value.read().decode()

@@ -88,6 +88,17 @@ def test_the_trainer_can_count_steps(log):
         assert work.solver.steps == steps
 
 
+@pytest.mark.parametrize("model", ["model=fm", "model=pnn_star", "model.product=[factorized,superposition]"])
+def test_a_step_off_the_cpu_never_reads_a_value_back(log, model):
+    """The meta device holds no values, so anything that would wait for a GPU fails on it."""
+    solver = Job(config.compose(table(log, *ROLES, model))).fitting().solver.to("meta")
+    ids = torch.tensor(solver.problem.train["ids"][:32]).to("meta")
+    f = solver.rows.lookup(solver.model.table, ids, 0).requires_grad_()
+    solver.model.score(f).sum().backward()
+    solver.rows.step(solver.model.table, ids, f.grad, 0)
+    assert f.grad.is_meta and solver.rows.state.is_meta
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_agrees_with_the_cpu(log):
     cpu, gpu = (train(log, "model.dropout=0", f"trainer.accelerator={device}") for device in ("cpu", "cuda"))

@@ -6,9 +6,11 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import optuna
 import yaml
+from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 from optuna.trial import TrialState
 
@@ -16,7 +18,7 @@ from crossfield import files, owner, project
 from crossfield.console import redact, say
 from crossfield.errors import require
 from crossfield.run import Job, fitting, tracking
-from crossfield.schema import Json
+from crossfield.schema import Json, flatten
 from crossfield.settings import Run
 from crossfield.tuning.study import Space, claim, handle, open_storage
 
@@ -47,6 +49,9 @@ class Sweep:
         same = study.user_attrs.get("identity", identity) == identity
         require(same, f"The study '{study.study_name}' has other data, settings or another space; choose another name.")
         study.set_user_attr("identity", identity)
+        if not study.trials:  # the settings as they stand go first, so that the best is never worse than they are
+            current = flatten(job.config)
+            study.enqueue_trial({key: current[key] for key in self.space if _allows(self.space[key], current.get(key))})
 
         config = job.config | {"search": {name: str(values) for name, values in self.space.items()}}
         tags = job.tags | {"kind": "sweep", "study": study.study_name}
@@ -93,6 +98,13 @@ class Sweep:
             tracking.LiveRun(store.client, study.user_attrs["run_id"]).upload(file)
         if not path:
             say(f"Wrote {file}. Use it with `crossfield train model={name}`, or list {name} in conf/pipeline.yaml.")
+
+
+def _allows(values: BaseDistribution, value: Any) -> bool:
+    try:
+        return value is not None and values._contains(values.to_internal_repr(value))
+    except ValueError:
+        return False
 
 
 def _log_plots(study: optuna.Study, parent: tracking.LiveRun) -> None:
