@@ -74,7 +74,7 @@ class _Charts:
                 marker = {"color": self.colours[entry.name], "size": 12}
                 point = {"x": [entry.seconds], "y": [entry.test[self.board.metric]]}
                 figure.add_scatter(**point, name=html.escape(entry.name), marker=marker, mode="markers")
-        return figure.update_xaxes(type="log", dtick="D2")
+        return figure.update_xaxes(type="log", dtick="D2", tickformat="~g")
 
     def lines(self, points: pl.DataFrame, y_title: str) -> go.Figure:
         _, x, y = points.columns

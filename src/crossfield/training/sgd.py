@@ -44,6 +44,7 @@ class SGD(Factorization):
         ratings, starts = sgd_kernels.sort_into_blocks(self.ratings, self.grid)
         self.blocks = np.split(ratings, starts[1:-1])
         self.visitor(self.vectors, self.biases, 0, 0)(sgd_kernels.shuffled(ratings[:0], 1))  # compiles, off the clock
+        hints.taste_vectors(self.ratings[:2], self.counts, self.users, 2, np.random.default_rng(0))  # likewise
 
     def visitor(self, vectors: Tensor, biases: Tensor, lr: float, bias_lr: float) -> Callable[[Array], float]:
         """A function that updates these weights from ratings, in order, and returns their squared error."""
