@@ -28,7 +28,7 @@ class _InnerProducts(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, f: Tensor, upper: Tensor, pair_of: Tensor) -> Tensor:
         ctx.save_for_backward(f, pair_of)
-        with torch.autocast(f.device.type, enabled=False):
+        with torch.autocast("cpu", enabled=False):  # these tiny products gain nothing from bf16
             return (f @ f.transpose(1, 2)).flatten(1).gather(1, upper.expand(f.shape[0], -1))
 
     @staticmethod
