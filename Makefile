@@ -16,7 +16,7 @@ test: $(VENV)/.installed-dev
 	ruff format --check .
 	mypy
 	lint-imports
-	pytest -n 2 --dist loadfile
+	pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Ray pins an old cloudpickle, so it gets an environment of its own.
 test-all: test

@@ -8,6 +8,11 @@ import pytest
 from support import make_log
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that the workers finish together."""
+    items.sort(key=lambda item: (item.path.name != "test_pipeline.py", item.path.parent.name != "whole"))
+
+
 @pytest.fixture(scope="module", autouse=True)
 def folder(tmp_path_factory):
     """Each test file works in a folder of its own."""

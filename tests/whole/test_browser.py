@@ -36,7 +36,6 @@ def test_runs_compare_side_by_side(page):
         page.goto(Path("address").read_text())
         for name in NAMES:
             expect(page.get_by_role("link", name=name)).to_be_visible(timeout=90_000)
-        expect(page.get_by_role("columnheader", name="test_auc")).to_be_visible()
         for name in NAMES[::2]:
             page.get_by_role("row").filter(has_text=name).get_by_role("checkbox").first.click(force=True)
         page.screenshot(path="runs.png")

@@ -7,7 +7,6 @@ import sys
 import time
 import webbrowser
 from contextlib import suppress
-from urllib.parse import urlencode
 
 import psutil
 
@@ -16,13 +15,11 @@ from crossfield.errors import require
 from crossfield.tracking.store import opened
 
 _HOST = "127.0.0.1"
-_FIGURES = ("valid_auc", "test_auc", "test_log_loss", "test_rmse", "train_seconds")
-_TABLE = {"workflowType": "machine_learning", "selectedColumns": ",".join(f"metrics.`{name}`" for name in _FIGURES)}
 
 
 def serve(experiment: str, port: int, browse: bool) -> None:
     with opened(experiment) as store:
-        uri, page = store.client.tracking_uri, f"/#/experiments/{store.id}/runs?{urlencode(_TABLE)}"
+        uri, page = store.client.tracking_uri, f"/#/experiments/{store.id}/runs?workflowType=machine_learning"
     if uri.startswith("http"):
         print(redact(uri.rstrip("/") + page))
         return
