@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from crossfield import settings
+from crossfield.allocator import keep_freed_memory
 from crossfield.errors import require
 from crossfield.models.base import Model
 from crossfield.schema import Array, Json, Layout
@@ -35,6 +36,7 @@ class Member:
 @torch.no_grad()
 def score(module: Model, ids: Array) -> Array:
     """Blocks are padded to whole tiles, since matrix products round differently at a ragged edge."""
+    keep_freed_memory()
     device = next(iter(module.state_dict().values())).device
     size = int(np.clip(_BLOCK_SLOTS // module.layout.fields // _TILE, 1, 64)) * _TILE
     scores = np.empty(len(ids), np.float32)

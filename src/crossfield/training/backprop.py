@@ -10,10 +10,11 @@ from pytorch_lightning.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 from torch.nn import functional
 
+from crossfield.allocator import keep_freed_memory
 from crossfield.errors import require
 from crossfield.models.base import Network
-from crossfield.training import hardware
 from crossfield.training.batches import Forgetting, default_batch_size, shuffled_buffers
+from crossfield.training.precision import uses_bf16
 from crossfield.training.rows import RowOptimizer
 from crossfield.training.solver import Problem, Solver
 
@@ -48,8 +49,8 @@ class Backprop(Solver):
         self.model, self.lr, self.weight_decay, self.average = model, lr, weight_decay, average
         self.automatic_optimization = False
         self.dense = [weights for weights in model.parameters() if weights.requires_grad]
-        self.bf16 = hardware.uses_bf16(problem.precision, model, problem.on_cpu)
-        hardware.keep_freed_memory()
+        self.bf16 = uses_bf16(problem.precision, model, problem.on_cpu)
+        keep_freed_memory()
         self.logit_shift = math.log(problem.negative_rate)
 
         positives = np.count_nonzero(problem.train["label"])
