@@ -69,7 +69,7 @@ def network(shape: str, *overrides: str) -> Figures:
     sizes = json.loads((clicks(shape) / "sizes.json").read_text())
     fields = [f"+data.fields.{name}={{kind:categorical,hash_buckets:{size}}}" for name, size in sizes.items()]
     hidden, batch_size = NETWORKS[shape.removesuffix("10")]
-    settings = ["data.label=click", "fit.epochs=2", batch_size] + [hidden] * ("model=fm" not in overrides)
+    settings = ["data.label=click", "fit.epochs=2", batch_size, hidden]
     return ours("train", clicks(shape), *settings, *fields, *overrides, f"out={WORK}/out/{shape}", env=ALLOCATOR)
 
 
@@ -160,25 +160,8 @@ def start_up(_: argparse.Namespace) -> Lines:
     return {"`crossfield train` on the sample: s, importing Lightning and MLflow": pair}
 
 
-def others(_: argparse.Namespace) -> Lines:
-    """Work that has no peer, beside our own nearest work."""
-    lines = {}
-    forms = {"FM": ["model=fm"], "FNN": ["model=fnn", "model.init=random"]}
-    forms |= {f"{form} PNN": [f"model.product={form}"] for form in ("factorized", "superposition")}
-    for shape in NETWORKS:
-        rates = {}
-        for name, model in {"pairs": ["model.product=pairs"], **forms}.items():
-            rates[name] = CLICK_ROWS[shape] / network(shape, *model, "fit.epochs=1")["first_epoch_seconds"]
-        lines |= {f"{name}, {shape}: rows/s, pairwise IPNN": (rates[name], rates["pairs"]) for name in forms}
-    timed = [*RATINGS, "data.time=time", "fit.epochs=4"]
-    pair = [
-        ours("train", ratings(), *timed, f"model={name}")["epoch_rows_per_second"] for name in ("mf_time", "mf_sgd")
-    ]
-    return lines | {"`mf_time`, with closing passes: million ratings/s, `mf_sgd`": (pair[0] / 1e6, pair[1] / 1e6)}
-
-
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (networks, kernels, sgd, als, preparation, start_up, others)}
+    suites = {suite.__name__: suite for suite in (networks, kernels, sgd, als, preparation, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(suites)}; the default is all")
     parser.add_argument("--rounds", type=int, default=3)
