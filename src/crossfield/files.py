@@ -15,7 +15,7 @@ from crossfield.errors import require
 CHECKSUMS = "checksums.json"
 PACKAGE = Path(__file__).parent
 _CODE = {"prepare": ["schema.py", "data/*.py"], "evaluate": ["**/*.py", "**/*.html"]}
-_CODE["train"] = [*_CODE["prepare"], "models/*.py", "training/*.py", "fitting.py", "run.py"]
+_CODE["train"] = [*_CODE["prepare"], "lanes.py", "models/*.py", "training/*.py", "fitting.py", "run.py"]
 _CODE["train"] += ["serving/member.py", "serving/storage.py", "evaluation/metrics.py", "evaluation/calibration.py"]
 
 

@@ -39,7 +39,7 @@ def test_sgd_epoch_is_one_update_for_each_rating(log, monkeypatch):
 
 def test_shuffle_is_uniform():
     orders = np.array(
-        [sgd_kernels.shuffled(np.arange(4), seed) for seed in np.random.default_rng(0).integers(2**63, size=4800)]
+        [sgd_kernels.shuffled(np.arange(4), seed, 1) for seed in np.random.default_rng(0).integers(2**63, size=4800)]
     )
     _, counts = np.unique(orders, axis=0, return_counts=True)
     assert len(counts) == 24 and counts.min() > 150 and counts.max() < 250

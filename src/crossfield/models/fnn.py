@@ -1,7 +1,8 @@
-from torch import Tensor, nn
+from torch import Tensor
 
 from crossfield.models.base import Network
 from crossfield.models.layers import Activation, Head
+from crossfield.models.linear import Linear
 from crossfield.schema import Layout
 
 
@@ -14,7 +15,7 @@ class FNN(Network):
     def __init__(self, layout: Layout, *, dim: int, hidden: list[int], dropout: float, activation: Activation) -> None:
         super().__init__(layout, width=1 + dim)
         self.head = Head(hidden, dropout, activation)
-        self.first = nn.Linear(layout.fields * (1 + dim), hidden[0])
+        self.first = Linear(layout.fields * (1 + dim), hidden[0])
 
     def score(self, f: Tensor) -> Tensor:
         return self.head(self.first(f.flatten(1)))

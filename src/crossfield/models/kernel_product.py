@@ -8,22 +8,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import njit, prange, uint64
 from torch import Tensor
 
+from crossfield.lanes import load, scratch, store, zeros
+from crossfield.models.compiled import array, fields_on_kernels, width
 from crossfield.schema import Array
 from crossfield.threads import match_torch_threads
 
 _TILE = 64  # rows that are worked on side by side
 _SHARES = 16  # parts of a batch that are summed apart, however many threads there are
-_MOST_DIM = 100  # the longest tuple that Numba passes into a parallel loop
-_FAST = {"reassoc", "contract"}
 
 
 def kernel_products(f: Tensor, k: Tensor) -> Tensor:
-    if f.is_cpu and f.dtype == torch.float32 and f.shape[2] <= _MOST_DIM and not torch.compiler.is_exporting():
-        return _Compiled.apply(f, k)
-    return with_tensors(f, k)
+    return _Compiled.apply(f, k) if fields_on_kernels(f) else with_tensors(f, k)
 
 
 def with_tensors(f: Tensor, k: Tensor) -> Tensor:
@@ -38,102 +36,111 @@ class _Compiled(torch.autograd.Function):
         match_torch_threads()
         ctx.save_for_backward(f, k)
         products = f.new_empty(len(f), len(k))
-        _forward(_array(f), _array(k), products.numpy(), _length(f))
+        _forward(array(f), array(k), products.numpy())
         return products
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         f, k = ctx.saved_tensors
-        for_f, for_k = f.new_empty(f.shape), k.new_zeros(_SHARES, *k.shape)
-        _backward(_array(f), _array(k), _array(k.mT), _array(gradient), for_f.numpy(), for_k.numpy(), _length(f))
+        for_f, for_k = f.new_empty(f.shape), k.new_empty(min(_SHARES, -(-len(f) // _TILE)), *k.shape)
+        _backward(array(f), array(k), array(gradient), for_f.numpy(), for_k.numpy(), width(f))
         return for_f, for_k.sum(0)
 
 
-def _array(tensor: Tensor) -> Array:
-    return tensor.detach().contiguous().numpy()
-
-
-def _length(f: Tensor) -> tuple[int, ...]:
-    """A tuple's length is part of its type, so this makes M a constant that the loops unroll to."""
-    return (0,) * f.shape[2]
+@njit(cache=True, parallel=True)
+def _forward(f: Array, k: Array, products: Array) -> None:
+    for tile in prange(-(-len(f) // _TILE)):
+        first = np.int64(tile) * _TILE
+        _forward_tile(f[first : first + _TILE], k, products[first : first + _TILE])
 
 
 @njit(cache=True, parallel=True)
-def _forward(f: Array, k: Array, products: Array, length: tuple[int, ...]) -> None:
-    for tile in prange((len(f) + _TILE - 1) // _TILE):
-        _forward_tile(f, k, products, tile * _TILE, length)
-
-
-@njit(cache=True, parallel=True)
-def _backward(f: Array, k: Array, kt: Array, g: Array, for_f: Array, for_k: Array, length: tuple[int, ...]) -> None:
-    for share in prange(_SHARES):
-        for first in range(share * _TILE, len(f), _SHARES * _TILE):
-            _backward_tile(f, k, kt, g, for_f, for_k[share], first, length)
-
-
-@njit(cache=True, fastmath=_FAST)
-def _forward_tile(f: Array, k: Array, products: Array, first: int, length: tuple[int, ...]) -> None:
-    dim, rows, pair = len(length), min(_TILE, len(f) - first), 0
-    x, total = _rows_last(f, first, rows), np.empty(_TILE, np.float32)
-    for i in range(len(x)):
-        for j in range(i + 1, len(x)):
-            x_i, x_j = x[i], x[j]
-            total[:] = 0
-            for m in range(dim):
-                line = k[pair, m]
-                for b in range(_TILE):
-                    total[b] += x_i[m * _TILE + b] * _dot(line, x_j, b, length)
-            for b in range(rows):
-                products[first + b, pair] = total[b]
-            pair += 1
-
-
-@njit(cache=True, fastmath=_FAST)
-def _backward_tile(
-    f: Array, k: Array, kt: Array, g: Array, for_f: Array, for_k: Array, first: int, length: tuple[int, ...]
-) -> None:
-    dim, rows, pair = len(length), min(_TILE, len(f) - first), 0
-    x = _rows_last(f, first, rows)
-    for_x, weight, weighted = np.zeros(x.shape, np.float32), np.zeros(_TILE, np.float32), np.empty(_TILE, np.float32)
-    for i in range(len(x)):
-        for j in range(i + 1, len(x)):
-            x_i, x_j, for_i, for_j = x[i], x[j], for_x[i], for_x[j]
-            for b in range(rows):
-                weight[b] = g[first + b, pair]
-            for m in range(dim):
-                line, column, for_line = k[pair, m], kt[pair, m], for_k[pair, m]
-                for b in range(_TILE):
-                    for_i[m * _TILE + b] += weight[b] * _dot(line, x_j, b, length)
-                for b in range(_TILE):
-                    for_j[m * _TILE + b] += weight[b] * _dot(column, x_i, b, length)
-                for b in range(_TILE):
-                    weighted[b] = weight[b] * x_i[m * _TILE + b]
-                for n in range(dim):
-                    total = np.float32(0)
-                    for b in range(_TILE):
-                        total += weighted[b] * x_j[n * _TILE + b]
-                    for_line[n] += total
-            pair += 1
-    for b in range(rows):
-        for i in range(len(x)):
-            for m in range(dim):
-                for_f[first + b, i, m] = for_x[i, m * _TILE + b]
-
-
-@njit(cache=True, fastmath=_FAST, inline="always")
-def _dot(line: Array, x: Array, b: int, length: tuple[int, ...]) -> np.float32:
-    total = np.float32(0)
-    for n in range(len(length)):
-        total += line[n] * x[n * _TILE + b]
-    return total
+def _backward(f: Array, k: Array, g: Array, for_f: Array, for_k: Array, m: tuple[int, ...]) -> None:
+    for share in prange(len(for_k)):
+        _backward_share(f, k, g, for_f, for_k, np.int64(share), m)
 
 
 @njit(cache=True)
-def _rows_last(f: Array, first: int, rows: int) -> Array:
-    """A tile as [N, M * tile], so that the loops run along the rows."""
-    x = np.zeros((f.shape[1], f.shape[2] * _TILE), np.float32)
+def _forward_tile(f: Array, k: Array, products: Array) -> None:
+    (rows, fields, dim), pair = f.shape, 0
+    x, found = _rows_last(f), scratch(_TILE)
+    for i in range(fields):
+        for j in range(i + 1, fields):
+            store(found, 0, zeros(_TILE))
+            for a in range(dim):
+                _add(found, 0, _line(x, i * dim + a) * _mix(k[pair, a], x, j * dim))
+            for b in range(rows):
+                products[b, pair] = found[b]
+            pair += 1
+
+
+@njit(cache=True)
+def _backward_share(f: Array, k: Array, g: Array, for_f: Array, for_k: Array, share: int, m: tuple[int, ...]) -> None:
+    for_k[share].fill(0)
+    tiles = -(-len(f) // _TILE)
+    for tile in range(tiles * share // len(for_k), tiles * (share + 1) // len(for_k)):
+        some = slice(tile * _TILE, (tile + 1) * _TILE)
+        _backward_tile(f[some], k, g[some], for_f[some], for_k[share], m)
+
+
+@njit(cache=True)
+def _backward_tile(f: Array, k: Array, g: Array, for_f: Array, for_k: Array, m: tuple[int, ...]) -> None:
+    (rows, fields, _), dim, pair = f.shape, len(m), 0
+    x, for_x = _rows_last(f), scratch(fields * dim * _TILE)
+    weight, weighted = scratch(_TILE), scratch((dim + 3) * _TILE)
+    for i in range(fields):
+        for j in range(i + 1, fields):
+            for b in range(rows):
+                weight[b] = g[b, pair]
+            for a in range(dim):
+                _add(for_x, i * dim + a, _line(weight, 0) * _mix(k[pair, a], x, j * dim))
+                store(weighted, a * _TILE, _line(weight, 0) * _line(x, i * dim + a))
+            for a in range(dim):
+                _add(for_x, j * dim + a, _mix(k[pair, :, a], weighted, 0))
+            for a in range(0, dim, 4):  # four lines of the kernel at once keep the multipliers busy
+                s0 = s1 = s2 = s3 = zeros(m)
+                for b in range(rows):
+                    f_j, at = load(f, (b * fields + j) * dim, m), a * _TILE + b
+                    s0 += weighted[uint64(at)] * f_j
+                    s1 += weighted[uint64(at + _TILE)] * f_j
+                    s2 += weighted[uint64(at + 2 * _TILE)] * f_j
+                    s3 += weighted[uint64(at + 3 * _TILE)] * f_j
+                for line, sums in ((a, s0), (a + 1, s1), (a + 2, s2), (a + 3, s3)):
+                    if line < dim:
+                        store(for_k, (pair * dim + line) * dim, load(for_k, (pair * dim + line) * dim, m) + sums)
+            pair += 1
     for b in range(rows):
-        for i in range(f.shape[1]):
-            for m in range(f.shape[2]):
-                x[i, m * _TILE + b] = f[first + b, i, m]
+        for i in range(fields):
+            for a in range(dim):
+                for_f[b, i, a] = for_x[uint64((i * dim + a) * _TILE + b)]
+
+
+@njit(cache=True)
+def _rows_last(f: Array) -> Array:
+    """A tile as N * M lines, each of which holds one coordinate of all its rows."""
+    rows, fields, dim = f.shape
+    x = scratch(fields * dim * _TILE)
+    for i in range(fields):
+        for b in range(rows):
+            for a in range(dim):
+                x[uint64((i * dim + a) * _TILE + b)] = f[b, i, a]
     return x
+
+
+@njit(cache=True, forceinline=True)
+def _mix(weights: Array, x: Array, first: int) -> Any:
+    """A weighted sum of neighbouring lines."""
+    mixed = zeros(_TILE)
+    for n in range(len(weights)):
+        mixed += weights[n] * _line(x, first + n)
+    return mixed
+
+
+@njit(cache=True, forceinline=True)
+def _line(x: Array, line: int) -> Any:
+    return load(x, line * _TILE, _TILE)
+
+
+@njit(cache=True, forceinline=True)
+def _add(x: Array, line: int, lanes: Any) -> None:
+    store(x, line * _TILE, _line(x, line) + lanes)

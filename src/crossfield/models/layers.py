@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from crossfield.errors import require
+from crossfield.models.linear import Linear
 
 Activation = Literal["relu", "tanh"]
 
@@ -36,6 +37,7 @@ class Head(nn.Sequential):
         for width, following in pairwise([*hidden, 1]):
             self.append(nn.ReLU(inplace=True) if activation == "relu" else nn.Tanh())
             self.append(Dropout(dropout))
-            self.append(nn.Linear(width, following, bias=len(self) + 1 < 3 * len(hidden)))  # the network has the last
+            bias = len(self) + 1 < 3 * len(hidden)  # the network has the last
+            self.append(Linear(width, following, bias, after_relu=activation == "relu"))
             nn.init.kaiming_normal_(self[-1].weight, nonlinearity=activation)  # type: ignore[arg-type]
         self.append(nn.Flatten(0))

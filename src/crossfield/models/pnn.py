@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from crossfield.models import products
 from crossfield.models.base import Network
 from crossfield.models.layers import Head
+from crossfield.models.linear import Linear
 from crossfield.schema import Layout
 
 Product = Literal["factorized", "pairs", "superposition", "kernel", "none"]
@@ -28,7 +29,7 @@ class PNN(Network):
     ) -> None:
         super().__init__(layout, width=dim)
         self.head = Head(hidden, dropout)
-        self.l_z = nn.Linear(layout.fields * dim, hidden[0])
+        self.l_z = Linear(layout.fields * dim, hidden[0])
         forms = [product] if isinstance(product, str) else product
         self.l_p = nn.ModuleList(
             products.build(form, layout.fields, dim, hidden[0], rank) for form in forms if form != "none"

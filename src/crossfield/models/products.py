@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from crossfield.errors import require
-from crossfield.models.inner_product import InnerProducts
+from crossfield.models.inner_product import inner_products
 from crossfield.models.kernel_product import kernel_products
+from crossfield.models.linear import Linear, linear
 
 
 def build(form: str, fields: int, dim: int, units: int, rank: int) -> nn.Module:
@@ -18,7 +19,7 @@ def build(form: str, fields: int, dim: int, units: int, rank: int) -> nn.Module:
     if form == "superposition":
         return Superposition(dim, units)
     pairs = fields * (fields - 1) // 2
-    return Pairs(fields, pairs, units) if form == "pairs" else Kernel(pairs, dim, units)
+    return Pairs(pairs, units) if form == "pairs" else Kernel(pairs, dim, units)
 
 
 class Factorized(nn.Module):
@@ -28,13 +29,13 @@ class Factorized(nn.Module):
         super().__init__()
         require(rank > 0, "model.rank must be at least 1.")
         self.theta = nn.Parameter(torch.randn(units, rank, fields) / (fields * rank) ** 0.5)
-        self.inner = InnerProducts(fields)
 
     def forward(self, f: Tensor) -> Tensor:
         # Going through W moves far less memory than the [batch, D1, M] of the sums would.
         w = self.theta.transpose(1, 2) @ self.theta
+        i, j = torch.triu_indices(f.shape[1], f.shape[1], offset=1, device=f.device)
         squares = (f * f).sum(2) @ w.diagonal(dim1=1, dim2=2).T
-        return squares + self.inner(f) @ (2 * w.flatten(1)[:, self.inner.upper]).T
+        return squares + linear(inner_products(f), 2 * w[:, i, j])
 
 
 class Superposition(nn.Module):
@@ -42,7 +43,7 @@ class Superposition(nn.Module):
 
     def __init__(self, dim: int, units: int) -> None:
         super().__init__()
-        self.w = nn.Linear(dim * dim, units, bias=False)
+        self.w = Linear(dim * dim, units, bias=False)
 
     def forward(self, f: Tensor) -> Tensor:
         s = f.sum(1)
@@ -52,13 +53,12 @@ class Superposition(nn.Module):
 class Pairs(nn.Module):
     """Unit k is `sum_{i<j} W[k,i,j] <f_i, f_j>`."""
 
-    def __init__(self, fields: int, pairs: int, units: int) -> None:
+    def __init__(self, pairs: int, units: int) -> None:
         super().__init__()
-        self.inner = InnerProducts(fields)
-        self.w = nn.Linear(pairs, units, bias=False)
+        self.w = Linear(pairs, units, bias=False)
 
     def forward(self, f: Tensor) -> Tensor:
-        return self.w(self.inner(f))
+        return self.w(inner_products(f))
 
 
 class Kernel(nn.Module):
@@ -67,7 +67,7 @@ class Kernel(nn.Module):
     def __init__(self, pairs: int, dim: int, units: int) -> None:
         super().__init__()
         self.k = nn.Parameter(torch.eye(dim) + torch.randn(pairs, dim, dim) / dim)
-        self.w = nn.Linear(pairs, units, bias=False)
+        self.w = Linear(pairs, units, bias=False)
 
     def forward(self, f: Tensor) -> Tensor:
         return self.w(kernel_products(f, self.k))

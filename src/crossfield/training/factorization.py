@@ -1,7 +1,6 @@
 """What the solvers of matrix factorization share."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -59,12 +58,6 @@ class Factorization(Solver):
             block["target"] = (train[self.target][start : start + len(ids)] - self.mean) / self.scale
             start += len(ids)
         return ratings
-
-    def one_blas_thread(self) -> AbstractContextManager[object]:
-        """The threads are ours, and BLAS may round differently with more of its own."""
-        from threadpoolctl import threadpool_limits
-
-        return threadpool_limits(1, user_api="blas")
 
     def run_epoch(self) -> float:
         """Returns the summed loss."""

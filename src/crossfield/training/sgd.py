@@ -15,6 +15,8 @@ from crossfield.training import hints, sgd_kernels
 from crossfield.training.factorization import Factorization
 from crossfield.training.solver import Problem
 
+_RUNS = 2048  # a large block is shuffled in full once, and then in this many runs, which copy far faster
+
 
 class SGD(Factorization):
     """Ratings fall in a grid by user and item. The blocks of a diagonal share neither, so threads take them with no
@@ -43,8 +45,13 @@ class SGD(Factorization):
         self.grid = 8 if len(problem.train) < 2**25 else 32
         ratings, starts = sgd_kernels.sort_into_blocks(self.ratings, self.grid)
         self.blocks = np.split(ratings, starts[1:-1])
-        self.visitor(self.vectors, self.biases, 0, 0)(sgd_kernels.shuffled(ratings[:0], 1))  # compiles, off the clock
+        for block, seed in zip(self.blocks, self._seeds(np.random.default_rng([problem.seed, 0, 3])), strict=True):
+            block[:] = sgd_kernels.shuffled(block, seed, 1)
+        self.visitor(self.vectors, self.biases, 0, 0)(ratings[:0])  # compiles, off the clock
         hints.taste_vectors(self.ratings[:2], self.counts, self.users, 2, np.random.default_rng(0))  # likewise
+
+    def _seeds(self, rng: np.random.Generator) -> Array:
+        return rng.integers(2**63, size=self.grid**2)
 
     def visitor(self, vectors: Tensor, biases: Tensor, lr: float, bias_lr: float) -> Callable[[Array], float]:
         """A function that updates these weights from ratings, in order, and returns their squared error."""
@@ -56,8 +63,10 @@ class SGD(Factorization):
     def on_train_start(self) -> None:
         """Here, and not on construction, so that it counts as training time."""
         if self.taste and self.epoch == 0:
+            from threadpoolctl import threadpool_limits
+
             rng = np.random.default_rng([self.problem.seed, 0, 2])
-            with self.one_blas_thread():
+            with threadpool_limits(1, user_api="blas"):  # BLAS may round differently with more threads
                 tastes = hints.taste_vectors(self.ratings, self.counts, self.users, self.vectors.shape[1], rng)
             self.vectors += self.taste * torch.from_numpy(tastes)
 
@@ -66,11 +75,12 @@ class SGD(Factorization):
 
     def run_epoch(self) -> float:
         rng = np.random.default_rng([self.problem.seed, self.epoch, 1])
-        seeds, columns = rng.integers(2**63, size=self.grid**2), rng.permutation(self.grid)
+        seeds, columns = self._seeds(rng), rng.permutation(self.grid)
         visit = self.visitor(self.vectors, self.biases, *self.rates())
 
         def visit_block(block: int) -> float:
-            return visit(sgd_kernels.shuffled(self.blocks[block], seeds[block]))
+            ratings = self.blocks[block]
+            return visit(sgd_kernels.shuffled(ratings, seeds[block], len(ratings) // _RUNS + 1))
 
         loss = 0.0
         for shift in rng.permutation(self.grid):

@@ -1,78 +1,68 @@
-"""The compiled loops of SGD. They stay in one file, because Numba's cache misses edits to helpers elsewhere."""
+"""The compiled loops of SGD."""
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import njit, uint32, uint64
 
+from crossfield.lanes import load, prefetch, store, total
 from crossfield.schema import Array
 
-_AHEAD = 6  # ratings between asking for a row and needing it
+_AHEAD = 12  # ratings between asking for a row and needing it
 
 
-def _emit_prefetch(typing_context: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), word(0), word(3), word(1)])
-
-    return types.void(address), emit
-
-
-_prefetch: Any = intrinsic(_emit_prefetch)
-
-
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@njit(cache=True, nogil=True, fastmath={"contract"})
 def visit(
-    ratings: Array,
-    vectors: Array,
-    biases: Array,
-    keeps: Array,
-    lr: np.float32,
-    bias_lr: np.float32,
-    factors: tuple[int, ...],
+    ratings: Array, vectors: Array, biases: Array, keeps: Array, lr: np.float32, bias_lr: np.float32, m: tuple[int, ...]
 ) -> float:
     """One update for each rating, in order. `keeps` is what L2 leaves of [vector, bias]. Returns the squared error.
 
-    A tuple's length is part of its type, so `factors` makes the vector length a constant that the loops unroll to.
+    A tuple's length is part of its type, so `m` makes the vector length a constant.
     """
-    dim, first = len(factors), np.int64(vectors.ctypes.data)
-    loss = 0.0
+    dim, last, loss = len(m), len(ratings) - 1, 0.0
+    # Each error is worked out one rating early, so that the CPU does not wait for it, and again if that was too early.
+    errors, too_early = np.empty(2, np.float32), True
     for n in range(len(ratings)):
-        coming = ratings[np.uint64(min(n + _AHEAD, len(ratings) - 1))]
-        for line in range(0, 4 * dim, 64):
-            _prefetch(first + 4 * dim * np.int64(coming.user) + line)
-            _prefetch(first + 4 * dim * np.int64(coming.item) + line)
-        user, item = np.uint32(ratings[n].user), np.uint32(ratings[n].item)
-        v, w = vectors[user], vectors[item]
-        dot = np.float32(0)
-        for k in range(dim):
-            dot += v[k] * w[k]
-        error = ratings[n].target - dot - biases[user] - biases[item]
+        rating, following = ratings[n], ratings[uint64(min(n + 1, last))]
+        coming = ratings[uint64(min(n + _AHEAD, last))]
+        prefetch(vectors, coming.user * dim, m)
+        prefetch(vectors, coming.item * dim, m)
+        error = _error(rating, vectors, biases, m) if too_early else errors[n & 1]
+        errors[(n + 1) & 1] = _error(following, vectors, biases, m)
+        too_early = (following.user == rating.user) | (following.item == rating.item)
+
+        user, item = uint32(rating.user), uint32(rating.item)
         loss += error * error
         biases[user] = (biases[user] + bias_lr * error) * keeps[user, 1]
         biases[item] = (biases[item] + bias_lr * error) * keeps[item, 1]
-        keep_v, keep_w = keeps[user, 0], keeps[item, 0]
-        step_v, step_w = lr * error * keep_v, lr * error * keep_w
-        for k in range(dim):
-            v[k], w[k] = keep_v * v[k] + step_v * w[k], keep_w * w[k] + step_w * v[k]
+        keep_v, keep_w, v = keeps[user, 0], keeps[item, 0], load(vectors, user * dim, m)
+        store(vectors, user * dim, keep_v * v + lr * error * keep_v * load(vectors, item * dim, m))
+        store(vectors, item * dim, keep_w * load(vectors, item * dim, m) + lr * error * keep_w * v)
     return loss
 
 
+@njit(forceinline=True)
+def _error(rating: Any, vectors: Array, biases: Array, m: tuple[int, ...]) -> np.float32:
+    user, item = uint32(rating.user), uint32(rating.item)
+    dot = total(load(vectors, user * len(m), m) * load(vectors, item * len(m), m))
+    return rating.target - biases[user] - biases[item] - dot
+
+
 @njit(cache=True, nogil=True)
-def shuffled(ratings: Array, seed: int) -> Array:
-    """A shuffled copy: Fisher-Yates, drawing from Knuth's 64-bit congruential generator."""
-    result = np.empty(len(ratings), ratings.dtype)
-    state, half = np.uint64(seed), np.uint64(32)
-    for n in range(len(ratings)):
-        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        other = ((state >> half) * np.uint64(n + 1)) >> half
-        result[n] = result[other]
-        result[other] = ratings[n]
+def shuffled(ratings: Array, seed: int, run: int) -> Array:
+    """A copy with runs of this length in random order: Fisher-Yates, drawing from Knuth's congruential generator."""
+    order = np.zeros(-(-len(ratings) // run), np.int64)
+    state, half = uint64(seed), uint64(32)
+    for n in range(len(order)):
+        state = state * uint64(6364136223846793005) + uint64(1442695040888963407)
+        other = ((state >> half) * uint64(n + 1)) >> half
+        order[n] = order[other]
+        order[other] = n * run
+    result, at = np.empty(len(ratings), ratings.dtype), 0
+    for start in order:
+        for n in range(start, min(start + run, len(ratings))):
+            result[uint64(at)] = ratings[uint64(n)]
+            at += 1
     return result
 
 
