@@ -1,5 +1,6 @@
 """Torch's thread count governs all of training, so a launcher that limits it limits everything."""
 
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -10,12 +11,15 @@ import torch
 
 T = TypeVar("T")
 R = TypeVar("R")
+_matched = threading.local()  # Numba keeps a count for each calling thread
 
 
 def match_torch_threads() -> None:
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-    torch.set_num_threads(threads)  # starting Numba's pool resets the OpenMP count that the two share
+    if getattr(_matched, "threads", None) != threads:
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        torch.set_num_threads(threads)  # starting Numba's pool resets the OpenMP count that the two share
+        _matched.threads = threads
 
 
 def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> list[R]:

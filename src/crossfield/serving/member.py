@@ -13,7 +13,7 @@ from crossfield.models.base import Model
 from crossfield.schema import Array, Json, Layout
 
 _TRAINING_KEYS = ("name", "solver", "init", "search")
-_BLOCK_SLOTS = 1 << 15  # small enough for a layer's output to stay in cache
+_BLOCK_SLOTS = 1 << 17  # enough rows to repay each layer's set-up, and few enough to stay in cache
 _TILE = 64
 
 

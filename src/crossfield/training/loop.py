@@ -6,13 +6,14 @@ import signal
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from torch.utils import serialization
 
 from crossfield import files
 from crossfield.console import progress, say
@@ -158,18 +159,25 @@ class _Epochs(Callback):
         record.pruned = bool(plan.listener(record.history)) and not self.finished()
         trainer.should_stop |= self.finished()
         if trainer.is_global_zero:
-            self._save(trainer)
+            self._save(trainer, candidate)
             if time.perf_counter() - self.last_word > 3:
                 self.last_word = time.perf_counter()
                 shown = ", ".join(f"{name} {value:.4f}" for name, value in record.history[-1].items())
                 say(f"{plan.name}, epoch {solver.epoch}: {shown}")
 
-    def _save(self, trainer: Trainer) -> None:
+    def _save(self, trainer: Trainer, candidate: Model) -> None:
         large = sum(weights.nbytes for weights in self.record.best_weights.values()) > _LARGE_BYTES
         if large and time.perf_counter() - self.saved < _WORTH_SAVING_SECONDS:
             return
         optimizers = [optimizer.state_dict() for optimizer in trainer.optimizers]
-        state = {"solver": self.solver.state_dict(), "optimizers": optimizers, "record": vars(self.record)}
-        with files.publishing(self.plan.checkpoint) as partial, (partial / "state.pt").open("wb") as file:
+        record = self.record
+        if record.best_epoch == self.solver.epoch:  # a network's candidate shares the solver's memory, so is saved once
+            record = replace(record, best_weights=candidate.state_dict())
+        state = {"solver": self.solver.state_dict(), "optimizers": optimizers, "record": vars(record)}
+        with (
+            files.publishing(self.plan.checkpoint) as partial,
+            (partial / "state.pt").open("wb") as file,
+            serialization.config.patch({"save.compute_crc32": False}),  # the folder has checksums of its own
+        ):
             torch.save(state, file)
         self.saved = time.perf_counter()

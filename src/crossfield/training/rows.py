@@ -7,16 +7,13 @@ that it has missed is one exponential, applied whenever the row is read.
 
 import numpy as np
 import torch
-from numba import njit, prange
 from torch import Tensor, nn
 
 from crossfield.models.base import pool
 from crossfield.schema import Array, Layout
 from crossfield.threads import match_torch_threads
-
-MOMENT, DECAY, LAST, PENALTY = range(4)  # the columns of the state
-BETA, EPSILON = 0.999, 1e-12
-_MOST_DECAY = 25.0  # past this a row is as good as zero, and further on lie slow denormal numbers
+from crossfield.training import row_kernels
+from crossfield.training.row_kernels import BETA, DECAY, EPSILON, LAST, MOST_DECAY, PENALTY
 
 
 class RowOptimizer(nn.Module):
@@ -31,19 +28,22 @@ class RowOptimizer(nn.Module):
         self.state[:, PENALTY] = torch.from_numpy(penalty)
         self._position = np.full(len(penalty), -1, np.int32)
         self._sums: Tensor | None = None
+        # Threads take runs of this list, so it deals out the fields with most values, which cost most.
+        by_size, threads = np.argsort(layout.sizes)[::-1], torch.get_num_threads()
+        self._fields = np.concatenate([by_size[thread::threads] for thread in range(threads)])
         match_torch_threads()
 
     def shrinkage(self, steps: int, ids: Tensor | slice = slice(None)) -> Tensor:
         """What each stored row must be multiplied by, after `steps` steps."""
         state = self.state[ids]
-        return (state[..., DECAY] * (state[..., LAST] - steps)).clamp_(min=-_MOST_DECAY).exp_().unsqueeze(-1)
+        return (state[..., DECAY] * (state[..., LAST] - steps)).clamp_(min=-MOST_DECAY).exp_().unsqueeze(-1)
 
     def lookup(self, table: Tensor, ids: Tensor, steps: int) -> Tensor:
         """Field embeddings [batch, fields, width] after `steps` steps."""
         if not table.is_cpu:
             return self.lookup_with_tensors(table, ids, steps)
         f = torch.empty(len(ids), self.layout.fields, table.shape[1])
-        _lookup(table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), steps, f.numpy())
+        row_kernels.lookup(table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), steps, f.numpy())
         return f
 
     def step(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: int) -> None:
@@ -51,7 +51,7 @@ class RowOptimizer(nn.Module):
         if not table.is_cpu:
             return self.step_with_tensors(table, ids, gradient, steps)
         arrays = table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), gradient.contiguous().numpy()
-        _step(*arrays, self._position, steps, self.lr)
+        row_kernels.step(*arrays, self._fields, self._position, steps, self.lr)
 
     def _starts(self, ids: Tensor) -> Array:
         return np.array(self.layout.slot_starts(ids.shape[1]))
@@ -77,96 +77,6 @@ class RowOptimizer(nn.Module):
         moment = moment * BETA ** (steps + 1 - last) + (1 - BETA) * g.square().mean(1)
         spread = (moment / (1 - BETA ** (steps + 1))).sqrt() + penalty * w.square().mean(1).sqrt()
         rate = self.lr / (spread + EPSILON)
-        decay = (rate * penalty).clamp(max=_MOST_DECAY)
+        decay = (rate * penalty).clamp(max=MOST_DECAY)
         table[ids] = (w - rate.unsqueeze(1) * g) * (-decay).exp().unsqueeze(1)
         self.state[ids] = torch.stack([moment, decay, torch.full_like(last, steps + 1), penalty], dim=1)
-
-
-@njit(cache=True, parallel=True, fastmath=True, error_model="numpy")
-def _lookup(table: Array, state: Array, ids: Array, starts: Array, steps: int, f: Array) -> None:
-    for b in prange(len(ids)):
-        for field in range(len(starts) - 1):
-            count = _count(ids, b, starts[field], starts[field + 1])
-            for slot in range(count):
-                row = ids[b, starts[field] + slot]
-                scale = _shrinkage(state, row, steps) / np.float32(count)
-                if slot == 0:
-                    for m in range(table.shape[1]):
-                        f[b, field, m] = scale * table[row, m]
-                else:
-                    for m in range(table.shape[1]):
-                        f[b, field, m] += scale * table[row, m]
-
-
-@njit(cache=True, parallel=True, fastmath=True, error_model="numpy")
-def _step(
-    table: Array, state: Array, ids: Array, starts: Array, gradient: Array, position: Array, steps: int, lr: float
-) -> None:
-    for field in prange(len(starts) - 1):  # fields share no rows, so the threads need no locks
-        _step_field(table, state, ids, starts[field], starts[field + 1], gradient, field, position, steps, lr)
-
-
-@njit(cache=True, fastmath=True, error_model="numpy")
-def _step_field(
-    table: Array,
-    state: Array,
-    ids: Array,
-    start: int,
-    stop: int,
-    gradient: Array,
-    field: int,
-    position: Array,
-    steps: int,
-    lr: float,
-) -> None:
-    width = table.shape[1]
-    rows = np.empty(len(ids) * (stop - start), np.int32)
-    sums = np.empty((len(rows), width), np.float32)
-    touched = 0
-    for b in range(len(ids)):
-        count = _count(ids, b, start, stop)
-        share = np.float32(1 / count)
-        for slot in range(start, start + count):
-            row = ids[b, slot]
-            if position[row] < 0:
-                position[row], rows[touched] = touched, row
-                for m in range(width):
-                    sums[touched, m] = 0
-                touched += 1
-            at = position[row]
-            for m in range(width):
-                sums[at, m] += share * gradient[b, field, m]
-
-    warm = np.float32(1 - BETA ** (steps + 1))
-    for at in range(touched):
-        row = rows[at]
-        position[row] = -1
-        scale, g2, w2 = _shrinkage(state, row, steps), np.float32(0), np.float32(0)
-        for m in range(width):
-            g2 += sums[at, m] * sums[at, m]
-            w2 += table[row, m] * table[row, m]
-        kept = np.exp(np.float32(np.log(BETA) * (steps + 1 - state[row, LAST])))
-        moment = state[row, MOMENT] * kept + np.float32(1 - BETA) * g2 / np.float32(width)
-        # The penalty's own gradient bounds the rate, as it does in dense Adam.
-        spread = np.sqrt(moment / warm) + state[row, PENALTY] * scale * np.sqrt(w2 / np.float32(width))
-        rate = np.float32(lr / (spread + EPSILON))
-        decay = min(rate * state[row, PENALTY], np.float32(_MOST_DECAY))
-        shrink = np.exp(-decay)
-        for m in range(width):
-            table[row, m] = (scale * table[row, m] - rate * sums[at, m]) * shrink
-        state[row, MOMENT], state[row, DECAY], state[row, LAST] = moment, decay, steps + 1
-
-
-@njit(cache=True, fastmath=True, inline="always")
-def _shrinkage(state: Array, row: int, steps: int) -> np.float32:
-    missed = state[row, DECAY] * (np.float32(steps) - state[row, LAST])
-    return np.exp(-min(missed, np.float32(_MOST_DECAY))) if missed > 0 else np.float32(1)
-
-
-@njit(cache=True, inline="always")
-def _count(ids: Array, b: int, start: int, stop: int) -> int:
-    """How many of a field's slots hold values."""
-    count = 1
-    while start + count < stop and ids[b, start + count] >= 0:
-        count += 1
-    return count
