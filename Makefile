@@ -27,6 +27,7 @@ test-all: test
 
 bench: $(VENV)/.installed .venv-peers/.installed
 	python bench/run.py $(if $(LIBMF),--libmf $(LIBMF))
+	python bench/tour.py
 
 .venv-peers/.installed: bench/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers

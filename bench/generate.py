@@ -23,6 +23,11 @@ SHAPES = {
     "wide10": tuple(10 * size for size in WIDE),
     "narrow": (6_040, 3_706, 2_923, 301, 21, 7, 2),
 }
+# Whole logs: their rows, and the sizes of the user, the item and the other fields.
+LOGS = {
+    "small": (30_000, (900, 2_500, 7, 24, 3, 150, 12, 5, 400)),
+    "large": (2_000_000, (120_000, 30_000, 7, 24, 4_700, 7_700, 26, 8_500, 550, 36, 900_000, 8_200, 5, 4, 2_600, 430)),
+}
 
 # Distinct tokens per text column, so that about a million of them pass a minimum count of 10 in 8M rows.
 CRITEO_TOKENS = (
@@ -51,6 +56,18 @@ def clicks(folder: Path | str, shape: str, rows: int, seed: int = 0) -> None:
     for split, total in (("train", rows), ("valid", held_out), ("test", held_out)):
         pl.concat(chunk(count) for count in _chunks(total)).write_parquet(folder / f"{split}.parquet")
     (folder / "sizes.json").write_text(json.dumps(sizes))
+
+
+def log(path: Path | str, name: str, seed: int = 0) -> None:
+    """Write a CSV in time order that every model can learn from: user, item, other fields, click, rating and time."""
+    rows, sizes = LOGS[name]
+    rng = np.random.default_rng(seed)
+    ranks = [_long_tail(rng, size, rows, 1 + size / 500) for size in sizes]
+    click = _Signal(rng, len(sizes)).labels(rng, ranks)
+    names = ["user", "item", *(f"f{field}" for field in range(2, len(sizes)))]
+    fields = {name: _hex_tokens(rng, size).gather(rank) for name, size, rank in zip(names, sizes, ranks, strict=True)}
+    rating = np.where(click, rng.integers(4, 6, rows), rng.integers(1, 4, rows))
+    pl.DataFrame(fields | {"click": click, "rating": rating, "time": 10**9 + 30 * np.arange(rows)}).write_csv(path)
 
 
 def ratings(folder: Path | str, rows: int, seed: int = 0) -> None:

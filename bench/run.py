@@ -3,20 +3,15 @@
 import argparse
 import json
 import os
-import subprocess
 import sys
-import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import generate
+from harness import HERE, WORK, Figures, call, last_line, made, seconds, shown
 
-HERE = Path(__file__).resolve().parent
-WORK = Path(tempfile.gettempdir()) / "crossfield-bench"  # outside the project, so that its runs stay apart
 PEERS = HERE.parent / ".venv-peers" / "bin" / "python"
 # Both sides get the same allocator settings, which keep large temporaries from being mapped anew at each step.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
@@ -28,32 +23,16 @@ CLICK_ROWS = {"wide": 240_000, "wide10": 240_000, "narrow": 500_000}
 RATINGS = ["data.user=user", "data.item=item", "data.rating=rating", "model.dim=64"]
 WIDE_FLOP = 5.2e6  # for a training row
 
-Figures = dict[str, Any]
 Lines = dict[str, tuple[float, float]]  # for each line of the table, ours and the other side's
 
 
-def call(*command: Any, env: dict[str, str] | None = None) -> str:
-    settings = os.environ | (env or {}) | {"MLFLOW_TRACKING_URI": ""}
-    done = subprocess.run(list(map(str, command)), cwd=WORK, env=settings, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return done.stdout
-
-
 def ours(*arguments: Any, env: dict[str, str] | None = None) -> Figures:
-    return json.loads(call(sys.executable, HERE / "ours.py", *arguments, env=env).splitlines()[-1])
+    return last_line(call(sys.executable, HERE / "ours.py", *arguments, env=env))
 
 
 def peer(name: str, *arguments: Any, env: dict[str, str] | None = None) -> Figures:
     script = HERE / "peers" / f"{name}.py"
-    return json.loads(call(PEERS, script, *arguments, "--threads", os.cpu_count(), env=env).splitlines()[-1])
-
-
-def made(name: str, make: Callable[[Path], None]) -> Path:
-    if not (WORK / name).exists():
-        make(WORK / "partial")
-        (WORK / "partial").rename(WORK / name)
-    return WORK / name
+    return last_line(call(PEERS, script, *arguments, "--threads", os.cpu_count(), env=env))
 
 
 def clicks(shape: str) -> Path:
@@ -117,12 +96,9 @@ def sgd(options: argparse.Namespace) -> Lines:
     if not options.libmf:
         return {}
     theirs = peer("libmf_sgd", ratings(), "--binary", Path(options.libmf).resolve())
-    tuned = ["model.solver.lr=0.035", "model.solver.lr_decay=0.9", "model.solver.l2=0.02"]  # as LIBMF's penalty is
-    tuned += [
-        "model.solver.prior=5",
-        "model.solver.bias_lr=0.005",
-        "model.solver.taste=0",
-    ]  # here, who rates what is random
+    # Tuned to this data, as LIBMF's penalty is. Who rates what is random here, so there is no taste to start from.
+    settings = {"lr": 0.035, "bias_lr": 0.005, "lr_decay": 0.9, "l2": 0.02, "prior": 5, "taste": 0}
+    tuned = [f"model.solver.{name}={value}" for name, value in settings.items()]
     own = ours("train", ratings(), *RATINGS, "model=mf_sgd", *tuned, "fit.epochs=20", f"out={WORK}/out/sgd")
     return {
         "MF by SGD: million updates/s, LIBMF": (own["epoch_rows_per_second"] / 1e6, theirs["updates_per_second"] / 1e6),
@@ -151,12 +127,7 @@ def preparation(_: argparse.Namespace) -> Lines:
 
 
 def start_up(_: argparse.Namespace) -> Lines:
-    def seconds(*arguments: str) -> float:
-        start = time.perf_counter()
-        call(sys.executable, *arguments)
-        return time.perf_counter() - start
-
-    pair = seconds("-m", "crossfield", "train", "out=out/sample"), seconds("-c", "import pytorch_lightning, mlflow")
+    pair = seconds("crossfield", "train", "out=out/sample"), seconds("python", "-c", "import pytorch_lightning, mlflow")
     return {"`crossfield train` on the sample: s, importing Lightning and MLflow": pair}
 
 
@@ -175,10 +146,8 @@ def main() -> None:
             for line, pair in suites[name](options).items():
                 rounds[line].append(pair)
         for line, pairs in rounds.items():
-            shown = [
-                f"{value:,.0f}" if value >= 100 else f"{value:.1f}" for value in map(median, zip(*pairs, strict=True))
-            ]
-            print(f"| {line} | {' | '.join(shown)} | {median(own / other for own, other in pairs):.2f} |", flush=True)
+            sides = " | ".join(shown(median(side)) for side in zip(*pairs, strict=True))
+            print(f"| {line} | {sides} | {median(own / other for own, other in pairs):.2f} |", flush=True)
 
 
 if __name__ == "__main__":

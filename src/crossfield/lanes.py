@@ -52,7 +52,9 @@ def _parts(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> l
     """A number fills every lane."""
     if isinstance(kind, Lanes):
         return cgutils.unpack_tuple(builder, value, len(lanes.parts))
-    one = builder.insert_element(ir.VectorType(_FLOAT, 1)(None), context.cast(builder, value, kind, types.float32), _INT(0))
+    one = builder.insert_element(
+        ir.VectorType(_FLOAT, 1)(None), context.cast(builder, value, kind, types.float32), _INT(0)
+    )
     return [builder.shuffle_vector(one, one, ir.VectorType(_INT, part.count)(None)) for part in lanes.parts]
 
 

@@ -11,6 +11,8 @@ import torch
 
 T = TypeVar("T")
 R = TypeVar("R")
+# Without OpenMP, as on macOS, Numba aborts if two threads start parallel kernels at once.
+parallel_kernels = threading.Lock()
 _matched = threading.local()  # Numba keeps a count for each calling thread
 
 

@@ -30,8 +30,11 @@ class Network(Model):
         """Field embeddings [batch, fields, width] to logits [batch], before the global bias."""
         raise NotImplementedError
 
+    def embed(self, ids: Tensor) -> Tensor:
+        return pool(functional.embedding(ids.clamp(min=0), self.table), ids, self.layout)
+
     def forward(self, ids: Tensor) -> Tensor:
-        return self.score(pool(functional.embedding(ids.clamp(min=0), self.table), ids, self.layout)) + self.bias
+        return self.score(self.embed(ids)) + self.bias
 
     def start_from(self, fm: "Network") -> None:
         """Takes an FM's vectors, and its weights too if the table has room for them."""

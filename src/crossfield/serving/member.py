@@ -1,16 +1,19 @@
 """One trained network or factorization, and how to score ids with it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from crossfield import settings
 from crossfield.allocator import keep_freed_memory
 from crossfield.errors import require
-from crossfield.models.base import Model
+from crossfield.models.base import Model, Network
 from crossfield.schema import Array, Json, Layout
+from crossfield.threads import parallel_kernels
 
 _TRAINING_KEYS = ("name", "solver", "init", "search")
 _BLOCK_SLOTS = 1 << 17  # enough rows to repay each layer's set-up, and few enough to stay in cache
@@ -35,13 +38,33 @@ class Member:
 
 @torch.no_grad()
 def score(module: Model, ids: Array) -> Array:
-    """Blocks are padded to whole tiles, since matrix products round differently at a ragged edge."""
-    keep_freed_memory()
-    device = next(iter(module.state_dict().values())).device
-    size = int(np.clip(_BLOCK_SLOTS // module.layout.fields // _TILE, 1, 64)) * _TILE
+    device, size = next(iter(module.state_dict().values())).device, _block_rows(module)
     scores = np.empty(len(ids), np.float32)
     for start in range(0, len(ids), size):
-        block = ids[start : start + size]
-        padded = np.concatenate([block, block[:1].repeat(-len(block) % _TILE, axis=0)])
-        scores[start : start + size] = module(torch.from_numpy(padded).to(device))[: len(block)].cpu().numpy()
+        scores[start : start + size] = _whole_tiles(module, torch.tensor(ids[start : start + size], device=device))
     return scores
+
+
+@torch.no_grad()
+def score_pairs(network: Network, users: Array, items: Array, from_item: Array) -> Array:
+    """[users, items], for rows of ids. `from_item` marks the fields that a pair takes from its item."""
+    scores, size = np.empty((len(users), len(items)), np.float32), _block_rows(network)
+    from_items, some_users = torch.from_numpy(from_item)[:, None], max(size // len(items), 1)
+    for i in range(0, len(items), size):
+        item_f = network.embed(torch.tensor(items[i : i + size])) * from_items
+        for u in range(0, len(users), some_users):
+            f = item_f + (network.embed(torch.tensor(users[u : u + some_users])) * ~from_items).unsqueeze(1)
+            scores[u : u + some_users, i : i + size] = _whole_tiles(network.score, f.flatten(0, 1)).reshape(f.shape[:2])
+    return scores + network.bias.item()
+
+
+def _block_rows(module: Model) -> int:
+    return int(np.clip(_BLOCK_SLOTS // module.layout.fields // _TILE, 1, 64)) * _TILE
+
+
+def _whole_tiles(scorer: Callable[[Tensor], Tensor], rows: Tensor) -> Array:
+    """Pads the rows, since matrix products round differently at a ragged edge."""
+    keep_freed_memory()
+    padding = rows[:1].expand(-len(rows) % _TILE, *rows.shape[1:])
+    with parallel_kernels:
+        return scorer(torch.cat([rows, padding]) if len(padding) else rows)[: len(rows)].cpu().numpy()

@@ -70,24 +70,19 @@ def recommend(
 def encode_sides(
     encoder: Encoder, catalogue: Catalogue, users: pl.DataFrame, items: pl.DataFrame, unseen: Counter[str] | None = None
 ) -> tuple[Array, Array, Array]:
-    """Ids for users and for items, of equal width, and which slots belong to the item."""
+    """Ids for users and for items, and which fields belong to the item."""
 
-    def encode(rows: pl.DataFrame, other: pl.DataFrame, source: str, width: int) -> Array:
+    def encode(rows: pl.DataFrame, other: pl.DataFrame, source: str) -> Array:
         filler = [pl.lit(other[name][0], pl.String).alias(name) for name in other.columns if name not in rows.columns]
         counts: Counter[str] = Counter()
-        ids = encoder.encode(cells.placed(rows.with_columns(filler), source, 1), width, counts)
+        ids = encoder.encode(cells.placed(rows.with_columns(filler), source, 1), unseen=counts)
         if unseen is not None:
             for name in rows.columns:
                 unseen[name] = counts[name]
         return ids
 
-    layout = encoder.layout
-    user_ids, item_ids = encode(users, items, "user", 1), encode(items, users, "candidate", 1)
-    if user_ids.shape[1] != item_ids.shape[1]:
-        width = (max(user_ids.shape[1], item_ids.shape[1]) - layout.single) // layout.multi
-        user_ids, item_ids = encode(users, items, "user", width), encode(items, users, "candidate", width)
-    is_items = [field.name in catalogue.items.columns for field in encoder.fields]
-    return user_ids, item_ids, np.repeat(is_items, np.diff(layout.slot_starts(user_ids.shape[1])))
+    from_item = np.array([field.name in catalogue.items.columns for field in encoder.fields])
+    return encode(users, items, "user"), encode(items, users, "candidate"), from_item
 
 
 def _complete(asked: Any, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from numba import njit, prange
 
+from crossfield.models.base import Network
 from crossfield.models.mf import MF
 from crossfield.schema import Array
-from crossfield.serving.member import Member
+from crossfield.serving.member import Member, score_pairs
 from crossfield.serving.model import Model
-from crossfield.threads import match_torch_threads
+from crossfield.threads import match_torch_threads, parallel_kernels
 
 _BLOCK_PAIRS = 1 << 21
-_BLOCK_IDS = 1 << 22
 _STRIDE = 64
 
 Exclusions = Callable[[Array], tuple[Array, Array]]  # rows of `users` to (position among those rows, item) pairs
@@ -24,7 +24,7 @@ def top_k(
 ) -> Iterator[tuple[Array, Array]]:
     """For each block of users, the best items [users, k], padded with -1, and their scores [users, k, members].
 
-    `users` and `items` are rows of ids, and `from_item` marks the slots that a pair takes from its item.
+    `users` and `items` are rows of ids, and `from_item` marks the fields that a pair takes from its item.
     """
     match_torch_threads()
     line = model.outputs.click or model.outputs.rating
@@ -41,20 +41,9 @@ def top_k(
 
 def _pair_scorer(member: Member, items: Array, from_item: Array, size: int) -> Callable[[Array], Array]:
     module = member.module
-    if not isinstance(module, MF):
-
-        def through_network(users: Array) -> Array:
-            scores = np.empty((len(users), len(items)), np.float32)
-            some_items = max(_BLOCK_IDS // items.shape[1], 1)
-            some_users = max(some_items // len(items), 1)
-            for u in range(0, len(users), some_users):
-                for i in range(0, len(items), some_items):
-                    ids = np.where(from_item, items[i : i + some_items], users[u : u + some_users, None])
-                    flat = member.score(ids.reshape(-1, ids.shape[2]))
-                    scores[u : u + some_users, i : i + some_items] = flat.reshape(ids.shape[:2])
-            return scores
-
-        return through_network
+    if isinstance(module, Network):
+        return lambda users: score_pairs(module.eval(), users, items, from_item)
+    assert isinstance(module, MF)
 
     def extended(ids: Array, shift: float, order: list[int]) -> torch.Tensor:
         """[vector, bias, 1] against [vector, 1, bias], so that one product adds the biases too."""
@@ -72,7 +61,8 @@ def best_items(merit: Array, excluded: tuple[Array, Array], k: int) -> Array:
     """Overwrites the excluded pairs of `merit`. Of equal items, the earlier comes first."""
     merit[excluded] = -np.inf
     best = np.full((len(merit), min(k, merit.shape[1])), -1, np.int64)
-    _select(merit, best, np.full(best.shape, -np.inf, np.float32))
+    with parallel_kernels:
+        _select(merit, best, np.full(best.shape, -np.inf, np.float32))
     return best
 
 

@@ -21,7 +21,15 @@ def lookup(table: Array, state: Array, ids: Array, starts: Array, steps: int, f:
 
 @njit(cache=True, parallel=True)
 def step(
-    table: Array, state: Array, ids: Array, starts: Array, g: Array, fields: Array, position: Array, steps: int, lr: float
+    table: Array,
+    state: Array,
+    ids: Array,
+    starts: Array,
+    g: Array,
+    fields: Array,
+    position: Array,
+    steps: int,
+    lr: float,
 ) -> None:
     for n in prange(len(fields)):  # fields share no rows, so the threads need no locks
         _step_field(table, state, ids, starts, g, fields[n], position, steps, lr)
