@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 from pathlib import Path
 from statistics import median
@@ -29,8 +30,7 @@ def rows_per_second(run: Path) -> float:
 
 
 def pipeline(project: Path) -> Lines:
-    """Starts from an empty cache of kernels, as after an install."""
-    first = seconds("dvc", "repro", env={"NUMBA_CACHE_DIR": str(project / ".crossfield" / "kernels")}, cwd=project)
+    first = seconds("dvc", "repro", cwd=project)
     return {
         f"First `dvc repro`: eight models, {EPOCHS} epochs each, s": first,
         "`dvc repro` with nothing to do, s": seconds("dvc", "repro", cwd=project),
@@ -74,6 +74,7 @@ def use(project: Path, log: Path) -> Lines:
 def tour(name: str) -> Lines:
     log, project = made(f"{name}.csv", lambda path: generate.log(path, name)), WORK / f"project-{name}"
     shutil.rmtree(project, ignore_errors=True)
+    os.environ["NUMBA_CACHE_DIR"] = str(project / ".crossfield" / "kernels")  # empty, as after an install
     call("crossfield", "init", project, "--data", log, *ROLES)
     (project / "params.yaml").write_text(f"fit: {{epochs: {EPOCHS}}}\n")
     return pipeline(project) | training(project) | sweep(project) | use(project, log)
@@ -83,6 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="*", default=list(generate.LOGS), help="the default is both small and large")
     logs = parser.parse_args().logs
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     tours = [tour(name) for name in logs]
     print(f"\n| Work | {' | '.join(name.title() for name in logs)} |\n| --- |{' ---: |' * len(logs)}")
     for line in tours[0]:

@@ -1,5 +1,6 @@
 """From settings and a prepared data set to a trained model. It knows neither MLflow nor Hydra."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,7 +75,7 @@ class Fitting:
         """Trains with early stopping, and keeps the best epoch."""
         fit = self.run.fit
         record = self._loop(fit.epochs, fit.patience, self._judge, listener)
-        return self._model(self._outputs(_scores(self.member.module, self.dataset.valid))), record
+        return self._model(self._outputs(lambda: _scores(self.member.module, self.dataset.valid))), record
 
     def refit(self, epochs: int, outputs: Outputs) -> Model:
         """Trains on data that has no validation part, with the epochs and the calibration that an earlier fit found."""
@@ -92,12 +93,12 @@ class Fitting:
         encoder = encoder.for_ids_only() if isinstance(self.member.module, MF) else encoder
         return Model(self.run.model["name"], encoder, [self.member], outputs, self.dataset.catalogue)
 
-    def _outputs(self, valid_scores: Array) -> Outputs:
+    def _outputs(self, valid_scores: Callable[[], Array]) -> Outputs:
         click = None
         if self.solver.logit_shift is not None:
             click = Line([1.0], self.solver.logit_shift)
         elif "label" in self.dataset.valid:
-            click = fit_line(valid_scores, self.dataset.valid["label"], logistic=True)
+            click = fit_line(valid_scores(), self.dataset.valid["label"], logistic=True)
         if self.solver.target == "rating":
             return Outputs(click, Line([1.0], 0.0), self.dataset.summary["parts"]["train"]["ratings"])
         return Outputs(click, None, None)
@@ -107,7 +108,7 @@ class Fitting:
         scores = _scores(candidate, valid, self.trainer)
         if not np.isfinite(scores).all():
             raise FloatingPointError
-        predicted = self._outputs(scores)(scores)
+        predicted = self._outputs(lambda: scores)(scores)
         found: Figures = {}
         if (probability := predicted.get("click_probability")) is not None:
             label = valid["label"]

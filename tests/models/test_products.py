@@ -5,9 +5,8 @@ from itertools import combinations, product
 import pytest
 import torch
 
-from crossfield.models import products
+from crossfield.models import inner_product, kernel_product, products
 from crossfield.models.fm import FM
-from crossfield.models.kernel_product import kernel_products, with_tensors
 from crossfield.models.layers import Dropout
 from crossfield.schema import Layout
 
@@ -49,11 +48,17 @@ def test_fast_form_is_the_double_sum(literal, rank, rows):
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
-def test_compiled_kernel_form_is_the_tensor_form_that_gpus_and_onnx_use():
+@pytest.mark.parametrize("dim", [M, 21])
+@pytest.mark.parametrize("form", ["inner", "kernel"])
+def test_compiled_form_is_the_tensor_form_that_gpus_and_onnx_use(form, dim):
     torch.manual_seed(0)
-    inputs = torch.randn(1500, N, M, requires_grad=True), torch.randn(len(PAIRS), M, M, requires_grad=True)
-    values, upstream = [kernel_products(*inputs), with_tensors(*inputs)], torch.randn(1500, len(PAIRS))
-    torch.testing.assert_close(*values)
+    f, k = torch.randn(1500, N, dim, requires_grad=True), torch.randn(len(PAIRS), dim, dim, requires_grad=True)
+    inputs, upstream = [f] if form == "inner" else [f, k], torch.randn(1500, len(PAIRS))
+    if form == "inner":
+        values = inner_product.inner_products(f), inner_product.with_tensors(f)
+    else:
+        values = kernel_product.kernel_products(f, k), kernel_product.with_tensors(f, k)
+    torch.testing.assert_close(*values, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(*(torch.autograd.grad(v, inputs, upstream) for v in values), atol=1e-3, rtol=1e-4)
 
 

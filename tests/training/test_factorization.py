@@ -25,8 +25,10 @@ def sgd_twin(ratings, v, b, shares, lr, bias_lr):
             v[row] = (v[row] + lr * error * old[row]) / (1 + lr * shares[row, 0])
 
 
-def test_sgd_epoch_is_one_update_for_each_rating(log, monkeypatch):
-    sgd, visited = solver(log, "model=mf_sgd", "model.solver.init_std=0.3"), []
+@pytest.mark.parametrize("dim", [6, 37])
+def test_sgd_epoch_is_one_update_for_each_rating(log, dim, monkeypatch):
+    monkeypatch.setattr("crossfield.training.sgd._RUNS", 40)
+    sgd, visited = solver(log, "model=mf_sgd", "model.solver.init_std=0.3", f"model.dim={dim}"), []
     v, b, kernel = sgd.vectors.numpy().astype(float), sgd.biases.numpy().astype(float), sgd_kernels.visit
     monkeypatch.setattr(sgd_kernels, "visit", lambda ratings, *rest: visited.append(ratings) or kernel(ratings, *rest))
     sgd.run_epoch()
@@ -43,6 +45,12 @@ def test_shuffle_is_uniform():
     )
     _, counts = np.unique(orders, axis=0, return_counts=True)
     assert len(counts) == 24 and counts.min() > 150 and counts.max() < 250
+
+
+def test_shuffle_keeps_runs_whole():
+    order = sgd_kernels.shuffled(np.arange(103), 2**60 + 7, 10)
+    runs = np.split(order, np.flatnonzero(order % 10 == 0)[1:])
+    assert np.concatenate(sorted(runs, key=min)).tolist() == list(range(103)) != order.tolist()
 
 
 @pytest.mark.parametrize("order", ["user", "global"])
@@ -67,10 +75,11 @@ def test_closing_passes_visit_the_latest_last(order, tmp_path):
     assert torch.equal(sgd.vectors, before)
 
 
-@pytest.mark.parametrize("biased", [True, False])
-def test_als_solves_each_ridge_regression(biased, tmp_path):
+@pytest.mark.parametrize(("biased", "dim"), [(True, 6), (False, 6), (True, 37)])
+def test_als_solves_each_ridge_regression(biased, dim, tmp_path):
     make_log(3000, users=40, items=6).write_csv(tmp_path / "dense.csv")  # items with more ratings than one gather
-    als = solver(tmp_path / "dense.csv", "model=mf_als", f"model.biases={biased}", "model.solver.init_std=0.3")
+    options = f"model.biases={biased}", f"model.dim={dim}", "model.solver.init_std=0.3"
+    als = solver(tmp_path / "dense.csv", "model=mf_als", *options)
     ratings, v, b = als.ratings, als.vectors.numpy().astype(float), np.zeros(len(als.biases))
     objectives = []
     for _ in range(4):
@@ -78,7 +87,7 @@ def test_als_solves_each_ridge_regression(biased, tmp_path):
             for row in np.unique(ratings[side]):
                 own = ratings[ratings[side] == row]
                 x = np.column_stack([v[own[other]], np.full(len(own), biased)])
-                ridge = np.diag([*[als.penalties[row, 0]] * 6, als.penalties[row, 1]])
+                ridge = np.diag([*[als.penalties[row, 0]] * dim, als.penalties[row, 1]])
                 *v[row], b[row] = np.linalg.solve(x.T @ x + ridge, x.T @ (own["target"] - b[own[other]]))
         user, item = ratings["user"], ratings["item"]
         errors = ratings["target"] - b[user] - b[item] - (v[user] * v[item]).sum(1)

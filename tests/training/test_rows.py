@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from crossfield.schema import Layout
-from crossfield.training.rows import BETA, EPSILON, RowOptimizer
+from crossfield.training.row_kernels import BETA, EPSILON
+from crossfield.training.rows import RowOptimizer
 
 LAYOUT = Layout((30, 4, 12), multi=1)
 
@@ -26,13 +27,14 @@ def pooling(ids):
 
 
 @pytest.mark.parametrize("suffix", ["", "_with_tensors"], ids=["kernels", "tensors"])
-def test_matches_dense_twin(suffix):
+@pytest.mark.parametrize("width", [5, 35])
+def test_matches_dense_twin(suffix, width):
     rng = np.random.default_rng(0)
-    w, penalty, lr = rng.normal(0, 0.3, (46, 5)), rng.uniform(0.01, 0.2, 46), 0.02
+    w, penalty, lr = rng.normal(0, 0.3, (46, width)), rng.uniform(0.01, 0.2, 46), 0.02
     table, optimizer = torch.tensor(w, dtype=torch.float32), RowOptimizer(LAYOUT, lr, penalty.astype(np.float32))
     moment, rate = np.zeros(46), np.zeros(46)
     for step in range(60):
-        ids, gradient = batch(rng), rng.normal(size=(6, 3, 5)).astype(np.float32)
+        ids, gradient = batch(rng), rng.normal(size=(6, 3, width)).astype(np.float32)
         f = getattr(optimizer, "lookup" + suffix)(table, torch.from_numpy(ids), step)
         np.testing.assert_allclose(f, pooling(ids) @ w, atol=2e-5)
         getattr(optimizer, "step" + suffix)(table, torch.from_numpy(ids), torch.from_numpy(gradient), step)

@@ -57,7 +57,7 @@ def _forward(f: Array, k: Array, products: Array) -> None:
 @njit(cache=True, parallel=True)
 def _backward(f: Array, k: Array, g: Array, for_f: Array, for_k: Array, m: tuple[int, ...]) -> None:
     for share in prange(len(for_k)):
-        _backward_share(f, k, g, for_f, for_k, np.int64(share), m)
+        _backward_share(f, k, g, for_f, for_k, int(np.int64(share)), m)
 
 
 @njit(cache=True)

@@ -13,7 +13,8 @@ from crossfield.serving.member import Member, score_pairs
 from crossfield.serving.model import Model
 from crossfield.threads import match_torch_threads, parallel_kernels
 
-_BLOCK_PAIRS = 1 << 21
+_BLOCK_PAIRS = 1 << 21  # stay in cache
+_BLOCK_USERS, _MOST_PAIRS = 256, 1 << 25  # fewer users would not repay a pass over a large catalogue
 _STRIDE = 64
 
 Exclusions = Callable[[Array], tuple[Array, Array]]  # rows of `users` to (position among those rows, item) pairs
@@ -29,7 +30,7 @@ def top_k(
     match_torch_threads()
     line = model.outputs.click or model.outputs.rating
     assert line is not None
-    size = max(_BLOCK_PAIRS // len(items), 1)
+    size = max(_BLOCK_PAIRS // len(items), min(_BLOCK_USERS, _MOST_PAIRS // len(items) // len(model.members)), 1)
     scorers = [_pair_scorer(member, items, from_item, size) for member in model.members]
     for start in range(0, len(users), size):
         block = np.arange(start, min(start + size, len(users)))

@@ -73,7 +73,8 @@ class Backprop(Solver):
     def _compile_off_the_clock(self) -> None:
         ids = torch.tensor(self.problem.train["ids"][:2])
         f = self.rows.lookup(self.model.table, ids, 0).requires_grad_()
-        self.rows.step(self.model.table, ids[:0], torch.autograd.grad(self.model.score(f).sum(), f)[0][:0], 0)
+        (gradient,) = torch.autograd.grad(0 * self.model.score(f).sum(), f)  # zeros reach the sparse products
+        self.rows.step(self.model.table, ids[:0], gradient[:0], 0)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         groups = [

@@ -174,10 +174,10 @@ class _Epochs(Callback):
         if record.best_epoch == self.solver.epoch:  # a network's candidate shares the solver's memory, so is saved once
             record = replace(record, best_weights=candidate.state_dict())
         state = {"solver": self.solver.state_dict(), "optimizers": optimizers, "record": vars(record)}
-        with (
+        with (  # the folder has checksums of its own
             files.publishing(self.plan.checkpoint) as partial,
             (partial / "state.pt").open("wb") as file,
-            serialization.config.patch({"save.compute_crc32": False}),  # the folder has checksums of its own
+            serialization.config.patch({"save.compute_crc32": False}),  # type: ignore[attr-defined]
         ):
             torch.save(state, file)
         self.saved = time.perf_counter()

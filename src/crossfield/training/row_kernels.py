@@ -16,7 +16,7 @@ _AHEAD = 8  # table rows between asking for one and needing it
 @njit(cache=True, parallel=True)
 def lookup(table: Array, state: Array, ids: Array, starts: Array, steps: int, f: Array) -> None:
     for block in prange(-(-len(ids) // _BLOCK)):
-        _lookup_block(table, state, ids, starts, steps, f, np.int64(block) * _BLOCK)
+        _lookup_block(table, state, ids, starts, steps, f, int(np.int64(block)) * _BLOCK)
 
 
 @njit(cache=True, parallel=True)

@@ -60,7 +60,7 @@ def shuffled(ratings: Array, seed: int, run: int) -> Array:
         order[other] = n * run
     result, at = np.empty(len(ratings), ratings.dtype), 0
     for start in order:
-        for n in range(start, min(start + run, len(ratings))):
+        for n in range(start, min(int(start) + run, len(ratings))):
             result[uint64(at)] = ratings[uint64(n)]
             at += 1
     return result
