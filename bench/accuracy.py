@@ -24,6 +24,8 @@ NETWORKS = {
     "no_products": "model=ipnn model.product=none",
     "ipnn": "model=ipnn",
     "ipnn_factorized": "model=ipnn model.product=factorized",
+    "wide_float32": "model=ipnn model.hidden=[400,400,400] trainer.precision=32",
+    "wide_bf16": "model=ipnn model.hidden=[400,400,400] trainer.precision=bf16-mixed",
     "opnn": "model=opnn",
     "opnn_superposition": "model=opnn model.product=superposition",
 }
@@ -37,6 +39,7 @@ CLAIMS = [
     ("ipnn_factorized", "ipnn", "auc"),
     ("opnn_superposition", "opnn", "auc"),
     ("mf_time", "mf_sgd", "rmse"),
+    ("wide_bf16", "wide_float32", "auc"),
 ]
 
 

@@ -27,14 +27,17 @@ def peak_mib() -> float:
 def train(folder: str, *overrides: str) -> Figures:
     """Through `crossfield.train`, with logging and checkpoints on. The first epoch warms up, as the peers' does."""
     result = crossfield.train(*parts(folder), "fit.patience=null", *overrides)
+    from mlflow import MlflowClient
+
     record = files.read_json(result.out / "scores" / "run.json")
+    tags = MlflowClient("sqlite:///mlflow.db").get_run(result.run_id).data.tags
     rows, (stepped, ended) = record["data"]["parts"]["train"]["rows"], np.transpose(record["clock"])
     return {
         # Each epoch here includes the checkpoint of the one before.
         "epoch_rows_per_second": rows / np.diff(ended).mean() if len(ended) > 1 else None,
         "first_epoch_seconds": stepped[0],
         "curve": [[end, epoch.get("valid_rmse")] for end, epoch in zip(ended, record["history"], strict=True)],
-        "valid_auc": record["history"][0].get("valid_auc"),
+        "precision": "bfloat16" if tags.get("precision") == "bf16-mixed" else "float32",
         "out": str(result.out),
     }
 
@@ -46,9 +49,8 @@ def predict(out: str, rows: str) -> Figures:
     from crossfield.data.cells import placed
 
     ids = model.encoder.encode(model.encoder.clean(placed(frame, "row", 1)))
-    one = [timed(model.predict, frame[n]) for n in range(50)]
     raw, encoded = timed(model.predict, frame), timed(model.scores, ids)
-    return {"raw": frame.height / raw, "encoded": frame.height / encoded, "one_row_ms": 1000 * np.median(one)}
+    return {"raw": frame.height / raw, "encoded": frame.height / encoded}
 
 
 def prepare(text: str) -> Figures:
@@ -77,12 +79,13 @@ def top_k(out: str) -> Figures:
     return {"seconds": timed(model.recommend), "peak_mib": peak_mib()}
 
 
-def matmul() -> Figures:
-    """The float32 rate of the wide network's largest product."""
+def matmul(precision: str) -> Figures:
+    """The best dense rate of the wide network's largest product, in torch's default library or in oneDNN."""
     import torch
 
-    x, w = torch.randn(4096, 1365), torch.randn(400, 1365)
-    return {"gflops": 2 * x.numel() * len(w) / min(timed(torch.nn.functional.linear, x, w) for _ in range(20)) / 1e9}
+    x, w = (torch.randn(rows, 1365, dtype=getattr(torch, precision)) for rows in (4096, 400))
+    ways = torch.nn.functional.linear, lambda x, w: torch.ops.mkldnn._linear_pointwise(x, w, None, "none", [], "")
+    return {"gflops": 2 * x.numel() * len(w) / min(timed(way, x, w) for way in ways * 20) / 1e9}
 
 
 def timed(work: Any, *arguments: Any) -> float:

@@ -19,7 +19,7 @@ NETWORKS = {
     "wide": ["model.hidden=[400,400,400]", "fit.batch_size=4096"],
     "narrow": ["model.hidden=[128,64]", "fit.batch_size=1024"],
 }
-CLICK_ROWS = {"wide": 240_000, "wide10": 240_000, "narrow": 500_000}
+CLICK_ROWS = 500_000
 RATINGS = ["data.user=user", "data.item=item", "data.rating=rating", "model.dim=64"]
 WIDE_FLOP = 5.2e6  # for a training row
 
@@ -36,7 +36,7 @@ def peer(name: str, *arguments: Any, env: dict[str, str] | None = None) -> Figur
 
 
 def clicks(shape: str) -> Path:
-    return made(shape, lambda folder: generate.clicks(folder, shape, CLICK_ROWS[shape]))
+    return made(shape, lambda folder: generate.clicks(folder, shape, CLICK_ROWS))
 
 
 def ratings() -> Path:
@@ -48,7 +48,7 @@ def network(shape: str, *overrides: str) -> Figures:
     sizes = json.loads((clicks(shape) / "sizes.json").read_text())
     fields = [f"+data.fields.{name}={{kind:categorical,hash_buckets:{size}}}" for name, size in sizes.items()]
     hidden, batch_size = NETWORKS[shape.removesuffix("10")]
-    settings = ["data.label=click", "fit.epochs=2", batch_size, hidden]
+    settings = ["data.label=click", "fit.epochs=3", batch_size, hidden]
     return ours("train", clicks(shape), *settings, *fields, *overrides, f"out={WORK}/out/{shape}", env=ALLOCATOR)
 
 
@@ -57,8 +57,14 @@ def networks(_: argparse.Namespace) -> Lines:
     for shape in NETWORKS:
         theirs = peer("fuxictr_ipnn", clicks(shape), "--shape", shape, env=ALLOCATOR)
         own = network(shape, "model.product=pairs")
-        rate = own["epoch_rows_per_second"]
-        lines[f"Pairwise IPNN, {shape}: rows/s, FuxiCTR"] = rate, theirs["rows"] / theirs["epoch_seconds"]
+        rates = {own["precision"]: own["epoch_rows_per_second"]}
+        if "float32" not in rates:
+            rates["float32"] = network(shape, "model.product=pairs", "trainer.precision=32")["epoch_rows_per_second"]
+        for precision, rate in rates.items():
+            work = f"Pairwise IPNN, {shape}, {precision}: rows/s"
+            lines[f"{work}, FuxiCTR"] = rate, theirs["rows"] / theirs["epoch_seconds"]
+            if shape == "wide":
+                lines[f"{work}, matrix-multiply limit"] = rate, ours("matmul", precision)["gflops"] * 1e9 / WIDE_FLOP
         scored = ours("predict", own["out"], clicks(shape) / "train.parquet", env=ALLOCATOR)
         for kind in ("encoded", "raw"):
             lines[f"Prediction, {shape}, {kind} rows: rows/s, FuxiCTR"] = (
@@ -66,10 +72,6 @@ def networks(_: argparse.Namespace) -> Lines:
                 theirs["predict_rows_per_second"],
             )
         if shape == "wide":
-            lines["Pairwise IPNN, wide: rows/s, matrix-multiply limit"] = (
-                rate,
-                ours("matmul")["gflops"] * 1e9 / WIDE_FLOP,
-            )
             larger = network("wide10", "model.product=pairs", "fit.epochs=1")["first_epoch_seconds"]
             lines["Ten times the vocabulary: s for the steps, one times"] = larger, own["first_epoch_seconds"]
     return lines

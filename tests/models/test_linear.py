@@ -36,20 +36,18 @@ def test_sparse_product_passes_on_a_nan():
 
 @pytest.mark.parametrize("after_relu", [False, True])
 @pytest.mark.parametrize("density", [0.2, 1])
-@pytest.mark.parametrize("mode", ["mkl", "one_dnn", "bf16"])
-def test_values_and_gradients(after_relu, density, mode, monkeypatch):
-    if mode == "one_dnn" and not torch.backends.mkldnn.is_available():
+@pytest.mark.parametrize("one_dnn", [False, True])
+def test_values_and_gradients(after_relu, density, one_dnn, monkeypatch):
+    if one_dnn and not torch.backends.mkldnn.is_available():
         pytest.skip("needs oneDNN")
-    monkeypatch.setattr(linear, "_ONE_DNN", mode == "one_dnn")
+    monkeypatch.setattr(linear, "_ONE_DNN", one_dnn)
     torch.manual_seed(0)
     layer, x = linear.Linear(301, 130, after_relu=after_relu), thinned(77, 301, 0.4).requires_grad_()
     inputs, upstream = [x, layer.weight, layer.bias], thinned(77, 130, density)
-    with torch.autocast("cpu", torch.bfloat16, enabled=mode == "bf16"):
-        found = layer(x)
-    exact = functional.linear(*(each.double() for each in inputs)).float()
+    found, exact = layer(x), functional.linear(*(each.double() for each in inputs)).float()
     assert "Skipping" in found.grad_fn.name()
     for ours, truth in zip(*([y, *torch.autograd.grad(y, inputs, upstream)] for y in (found, exact)), strict=True):
-        assert (ours - truth).norm() < (1e-2 if mode == "bf16" else 1e-6) * truth.norm()
+        assert (ours - truth).norm() < 1e-6 * truth.norm()
 
 
 def test_wide_network_on_any_threads_in_any_company_and_in_onnx(log, tmp_path):

@@ -26,30 +26,31 @@ class Linear(nn.Linear):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, after_relu: bool = False) -> Tensor:
-    """[batch, inputs] to [batch, units]."""
-    if weight.numel() >= _LARGE and min(weight.shape) >= COLUMNS and on_kernels(x):
+    """[batch, inputs] to [batch, units]. In bf16, torch's dense products are the fastest."""
+    large = weight.numel() >= _LARGE and min(weight.shape) >= COLUMNS
+    if large and on_kernels(x) and not torch.is_autocast_enabled("cpu"):
         return _Skipping.apply(x, weight, bias, after_relu)
     return functional.linear(x, weight, bias)
 
 
 class _Skipping(torch.autograd.Function):
     @staticmethod
-    @torch.amp.custom_fwd(device_type="cpu")
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, after_relu: bool) -> Tensor:
         """The method does not depend on the values, so that a row's score does not depend on its neighbours."""
         ctx.save_for_backward(x, weight)
-        y = sparse_product(x, weight.T) if after_relu else _dense_product(x, weight.T)
+        if _ONE_DNN or not after_relu:  # going forward, oneDNN is as fast without skipping
+            return _dense_product(x, weight.T, bias)
+        y = sparse_product(x, weight.T)
         return y if bias is None else y.add_(bias)
 
     @staticmethod
-    @torch.amp.custom_bwd(device_type="cpu")
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
         x, weight = ctx.saved_tensors
         product = sparse_product if g[:32].count_nonzero() < _DENSE * g[:32].numel() else _dense_product
         return product(g, weight), product(g.T, x), g.sum(0) if ctx.needs_input_grad[2] else None, None
 
 
-def _dense_product(a: Tensor, b: Tensor) -> Tensor:
-    if _ONE_DNN and not torch.is_autocast_enabled("cpu"):
-        return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
-    return functional.linear(a, b.T).float()
+def _dense_product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    if _ONE_DNN:
+        return torch.ops.mkldnn._linear_pointwise.default(a, b.T, bias, "none", [], "")
+    return functional.linear(a, b.T, bias)
