@@ -1,5 +1,9 @@
+import shutil
+import sys
+
 import numpy as np
 from numba import njit
+from support import ROOT, run
 
 from crossfield.lanes import load, scratch, store, total, zeros
 
@@ -22,3 +26,12 @@ def test_scratch_starts_at_a_cache_line():
     for size in range(1, 40):
         floats = scratch(size)
         assert floats.ctypes.data % 64 == 0 and floats.tolist() == [0] * size
+
+
+def test_kernels_are_cached_where_the_package_takes_no_files(tmp_path):
+    shutil.copytree(ROOT / "src/crossfield", tmp_path / "crossfield", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "crossfield/__pycache__").touch()  # stops root too, as permissions would not
+    program = "from crossfield.lanes import scratch; scratch(1); print(scratch.stats.cache_hits.total())"
+    settings = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path), "NUMBA_CACHE_DIR": ""}
+    assert [run(sys.executable, "-c", program, cwd=tmp_path, **settings).strip() for _ in range(2)] == ["0", "1"]
+    assert list(tmp_path.rglob("lanes.scratch*.nbi"))
