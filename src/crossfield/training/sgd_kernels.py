@@ -59,9 +59,11 @@ def shuffled(ratings: Array, seed: int, run: int) -> Array:
         order[n] = order[other]
         order[other] = n * run
     result, at = np.empty(len(ratings), ratings.dtype), 0
-    for start in order:
-        for n in range(start, min(int(start) + run, len(ratings))):
-            result[uint64(at)] = ratings[uint64(n)]
+    for place in range(len(order)):
+        start, coming = int(order[place]), order[min(place + 2, len(order) - 1)]
+        for n in range(min(run, len(ratings) - start)):
+            prefetch(ratings, coming + n, 1)
+            result[uint64(at)] = ratings[uint64(start + n)]
             at += 1
     return result
 
