@@ -12,7 +12,7 @@ import numpy as np
 
 import crossfield
 from crossfield.evaluation.leaderboard import Leaderboard
-from crossfield.evaluation.scored import Scored
+from crossfield.experiment.record import RunFolder
 
 RATED = ["data.rating=rating", "data.time=time"]
 SETS = {"sample": RATED, "ml-100k": RATED, "frappe": []}
@@ -56,11 +56,11 @@ def data(folder: Path, name: str) -> list[str]:
     ]
 
 
-def train(out: str, *overrides: str) -> Scored:
+def train(out: str, *overrides: str) -> RunFolder:
     """A finished run is kept, so the command can be stopped and started again."""
     if not Path(out, "metrics.json").exists():
         crossfield.train(*overrides, f"out={out}")
-    return Scored(Path(out))
+    return RunFolder(Path(out))
 
 
 def sweep(folder: Path, name: str, trials: int) -> None:
@@ -69,7 +69,7 @@ def sweep(folder: Path, name: str, trials: int) -> None:
     subprocess.run([*command, *options, "hydra/launcher=joblib"], check=True)
 
 
-def runs(pool: ProcessPoolExecutor, folder: Path, name: str, models: dict[str, str], seeds: int) -> list[Scored]:
+def runs(pool: ProcessPoolExecutor, folder: Path, name: str, models: dict[str, str], seeds: int) -> list[RunFolder]:
     jobs = [
         pool.submit(
             train, f"{name}/{model}-{seed}", *data(folder, name), *words.split(), f"model.name={model}", f"seed={seed}"
@@ -124,9 +124,7 @@ def main() -> None:
                 for n in range(1, 6)
             }
             folds = [pool.submit(train, f"folds/{n}", *common, *parts) for n, parts in given.items()]
-            print(
-                "five folds, mf_sgd rmse:", np.mean([fold.result().record["metrics"]["test"]["rmse"] for fold in folds])
-            )
+            print("five folds, mf_sgd rmse:", np.mean([fold.result().record.metrics["test"]["rmse"] for fold in folds]))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 import crossfield
-from crossfield import files
+from crossfield.system import files
 
 Figures = dict[str, Any]
 
@@ -46,18 +46,18 @@ def predict(out: str, rows: str) -> Figures:
     """From raw rows, and from rows that are encoded already, as FuxiCTR's are."""
     model, frame = crossfield.load(out), pl.read_parquet(rows)
     model.predict(frame.head(100))
-    from crossfield.data.cells import placed
+    from crossfield.data.reading.cells import numbered
 
-    ids = model.encoder.encode(model.encoder.clean(placed(frame, "row", 1)))
+    ids = model.encoder.encode(model.encoder.clean(numbered(frame, "row", 1)))
     raw, encoded = timed(model.predict, frame), timed(model.scores, ids)
     return {"raw": frame.height / raw, "encoded": frame.height / encoded}
 
 
 def prepare(text: str) -> Figures:
-    from crossfield import config
+    from crossfield.config import compose
     from crossfield.data.prepare import prepare
 
-    data = config.compose(["data=criteo", f"data.path={text}"]).data
+    data = compose.run_settings(["data=criteo", f"data.path={text}"]).data
     return {"seconds": timed(prepare, data, Path("prepared")), "peak_mib": peak_mib()}
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from crossfield import files
+from crossfield.system import files
 
 
 def measure(rows: int, overrides: list[str], folder: Path) -> str:

@@ -32,6 +32,6 @@ hydra:
     dir: .crossfield/multirun
     subdir: .
   callbacks:
-    private_ray: {_target_: crossfield.app.PrivateRay}
+    private_ray: {_target_: crossfield.cli.app.PrivateRay}
   help:
     app_name: crossfield train

@@ -2,8 +2,8 @@
 
 import yaml
 
-from crossfield import stages
-from crossfield.console import command
+from crossfield.config import pipeline as stages
+from crossfield.system.console import command
 
 with command():
     resolved = stages.resolve()

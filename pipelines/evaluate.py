@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
-from crossfield.console import command, importing
+from crossfield.system.console import command, importing
 
 with command():
     with importing():
-        from crossfield import comparison, config, stages
+        from crossfield.config import compose
+        from crossfield.config import pipeline as stages
+        from crossfield.experiment import comparison
 
     settings, folder = stages.read("evaluate"), Path("build/report")
-    options = config.evaluation(settings)
+    options = compose.evaluation(settings)
     board = comparison.gather([Path("build/models") / name for name in settings["models"]], options)
     comparison.crown(board, Path("build"), options, settings["experiment"])
     comparison.publish(board, folder, settings["experiment"])

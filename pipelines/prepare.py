@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from crossfield import config, stages
-from crossfield.console import command
+from crossfield.config import compose
+from crossfield.config import pipeline as stages
 from crossfield.data.prepare import prepare
+from crossfield.system.console import command
 
 with command():
-    prepare(config.to_data(stages.read("prepare")["data"]), Path("build/data"))
+    prepare(compose.to_data(stages.read("prepare")["data"]), Path("build/data"))

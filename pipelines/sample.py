@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from crossfield.console import command
 from crossfield.data.sample import restore
+from crossfield.system.console import command
 
 with command():
     Path("build").mkdir(exist_ok=True)

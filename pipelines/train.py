@@ -3,13 +3,13 @@
 import sys
 from pathlib import Path
 
-from crossfield.console import command, importing
+from crossfield.system.console import command, importing
 
 with command():
     with importing():
-        from crossfield import stages
+        from crossfield.config import pipeline as stages
         from crossfield.data.dataset import Dataset
-        from crossfield.run import train_seeds
+        from crossfield.experiment.run import train_seeds
 
     name = sys.argv[1]
     runs, after = stages.runs(name)

@@ -15,7 +15,7 @@ import polars as pl
 import psutil
 
 import crossfield
-from crossfield import config
+from crossfield.config import compose
 from crossfield.data.prepare import prepared
 
 ROOT = Path(__file__).parents[1]
@@ -51,7 +51,8 @@ def table(path, *overrides):
 
 
 def prepare(*overrides):
-    return prepared(config.compose(overrides).data)
+    run = compose.run_settings(overrides)
+    return prepared(run.data, run.workspace)
 
 
 def train(path, *overrides):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from crossfield.run import Result
+    from crossfield.experiment.run import Result
     from crossfield.serving.model import Model
 
 # Set before any dependency is imported, and inherited by every process that we start.
@@ -30,14 +30,16 @@ def load(source: str | os.PathLike[str]) -> "Model":
     if not str(source).startswith(("runs:/", "models:/")):
         return read_model(Path(source))
 
-    from crossfield.tracking import downloaded_model
+    from crossfield.experiment.tracking import downloaded_model
+    from crossfield.system.workspace import Workspace
 
-    with downloaded_model(str(source)) as folder:
+    with downloaded_model(Workspace.find(), str(source)) as folder:
         return read_model(folder)
 
 
 def train(*overrides: str, rows: Any = None) -> "Result":
     """Do what `crossfield train` does with these overrides. `rows`, a Polars or pandas frame, replaces `data.path`."""
-    from crossfield import config, run
+    from crossfield.config import compose
+    from crossfield.experiment import run
 
-    return run.train(config.compose(overrides, rows))
+    return run.train(compose.run_settings(overrides, rows))

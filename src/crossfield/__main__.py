@@ -1,3 +1,3 @@
-from crossfield.cli import main
+from crossfield.cli.commands import main
 
 main()

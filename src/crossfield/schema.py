@@ -1,10 +1,12 @@
 """Fields and their kinds: the words that every other part shares."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -37,13 +39,15 @@ class Field:
 class Layout:
     """How encoded rows index the one embedding table.
 
-    A row of ids has one slot for each single-valued field, then equally many slots for each multi-valued field.
+    A padded row of ids has one slot for each single-valued field, then equally many slots for each multi-valued field.
     """
 
     sizes: tuple[int, ...]
     multi: int = 0  # the last `multi` fields are multi-valued
     user: int | None = None
     item: int | None = None
+    names: tuple[str, ...] = ()
+    numeric: tuple[int, ...] = ()  # the positions of the fields that also come as plain numbers
 
     @property
     def fields(self) -> int:
@@ -62,6 +66,53 @@ class Layout:
         """Each field's first slot in a row of this many ids, then that number."""
         width = (slots - self.single) // self.multi if self.multi else 0
         return [*range(self.single), *(self.single + width * bag for bag in range(self.multi + 1))]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Encoded rows. Lists are ragged, so a long one costs only its own length."""
+
+    ids: Array  # [rows, single-valued fields]
+    numbers: Array  # [rows, numeric fields], NaN where missing
+    lengths: Array  # [rows, multi-valued fields]
+    starts: Array  # [rows, multi-valued fields]: where each list begins in `values`
+    values: Array  # the ids in the lists
+
+    @classmethod
+    def packed(cls, ids: Array, numbers: Array, lengths: Array, values: Array) -> Self:
+        """From lists that follow each other in `values`, row by row."""
+        return cls(ids, numbers, lengths, lengths.cumsum(dtype=np.int64).reshape(lengths.shape) - lengths, values)
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["Batch"]) -> Self:
+        pieces = [(batch.ids, batch.numbers, batch.lengths, batch.list_values()) for batch in batches]
+        return cls.packed(*(np.concatenate(arrays) for arrays in zip(*pieces, strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: slice | Array) -> "Batch":
+        arrays = self.ids, self.numbers, self.lengths, self.starts
+        ids, numbers, lengths, starts = (a[rows] if isinstance(rows, slice) else a.take(rows, axis=0) for a in arrays)
+        return Batch(ids, numbers, lengths, starts, self.values)
+
+    def list_values(self) -> Array:
+        """The ids in these rows' lists, row by row."""
+        return self.values[spans(self.starts.ravel(), self.lengths.ravel())]
+
+    def padded(self, width: int = 1) -> Array:
+        """[rows, slots], with at least `width` slots for each list."""
+        if not self.lengths.shape[1]:
+            return self.ids
+        used = np.arange(self.lengths.max(initial=width)) < self.lengths[:, :, None]
+        lists = np.full(used.shape, PADDING, np.int32)
+        lists[used] = self.list_values()
+        return np.concatenate([self.ids, lists.reshape(len(self), used.shape[1] * used.shape[2])], axis=1)
+
+
+def spans(starts: Array, lengths: Array) -> Array:
+    """The ranges that have these starts and lengths, one after another."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
 
 
 def flatten(settings: Json, prefix: str = "") -> Json:

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from support import ROLES, decoded, make_log, prepare, table
 
-from crossfield.data import vocabulary
+from crossfield.data.features import vocabulary
 from crossfield.errors import CrossfieldError
 
 

@@ -61,7 +61,8 @@ SAVED = {
 
 def arrays(path, *overrides):
     dataset = prepare(*table(path, *ROLES, *overrides))
-    return [part[name] for part in (dataset.train, dataset.test) for name in ("ids", "label", "rating", "time")]
+    parts = dataset.train, dataset.test
+    return [array for p in parts for array in (p.batch().padded(), p["label"], p["rating"], p["time"])]
 
 
 @pytest.fixture(scope="module")

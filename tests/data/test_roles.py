@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 from support import make_log
 
-from crossfield import config
+from crossfield.config import compose
 from crossfield.data.roles import guess_roles
 
 LOG = make_log(300)
@@ -27,5 +27,5 @@ CASES = {
 def test_guesses(case):
     rows, expected = CASES[case]
     rows.write_csv("log.csv")
-    form = config.compose(["data=table", "data.path=log.csv", "data.label=x"]).data.format
+    form = compose.run_settings(["data=table", "data.path=log.csv", "data.label=x"]).data.format
     assert guess_roles("log.csv", form, {}) == expected

@@ -10,14 +10,14 @@ from sklearn.preprocessing import OneHotEncoder
 from support import make_log, mlflow_runs, run, served, train
 
 import crossfield
-from crossfield import comparison
 from crossfield.errors import CrossfieldError
 from crossfield.evaluation import report, tables
 from crossfield.evaluation.leaderboard import Leaderboard
-from crossfield.evaluation.scored import Scored
+from crossfield.experiment import comparison
+from crossfield.experiment.record import RunFolder
 from crossfield.serving.batch import evaluate_file
 from crossfield.serving.export import export
-from crossfield.settings import Evaluation
+from crossfield.settings.run import Evaluation
 
 OPTIONS = Evaluation(resamples=200, k=5, ranking_pairs=10**6)
 
@@ -25,7 +25,7 @@ OPTIONS = Evaluation(resamples=200, k=5, ranking_pairs=10**6)
 @pytest.fixture(scope="module")
 def runs(log):
     models = [f"model={name} seed={seed}" for name in ("lr", "fm", "mf_als") for seed in (0, 1)]
-    return [Scored(train(log, *overrides.split()).out) for overrides in models]
+    return [RunFolder(train(log, *overrides.split()).out) for overrides in models]
 
 
 def test_entries_and_verdicts(runs):
@@ -67,13 +67,13 @@ def test_saved_blend_gives_the_leaderboards_figures(runs, folder):
 
 def test_other_rows_are_refused_and_other_encodings_are_not(runs, log):
     with pytest.raises(CrossfieldError, match="different"):
-        Leaderboard([runs[0], Scored(train(log, "model=lr", "data.split.by=random").out)], 200)
-    board = Leaderboard([runs[0], Scored(train(log, "model=lr", "data.min_count=50").out)], 200)
+        Leaderboard([runs[0], RunFolder(train(log, "model=lr", "data.split.by=random").out)], 200)
+    board = Leaderboard([runs[0], RunFolder(train(log, "model=lr", "data.min_count=50").out)], 200)
     assert {"lr min_count=1", "lr min_count=50"} < {entry.name for entry in board.entries}
 
 
 def test_ratings_alone_are_ranked_by_rmse(log):
-    raters = [Scored(train(log, f"model={name}", "data.label=null").out) for name in ("mf_als", "mf_sgd")]
+    raters = [RunFolder(train(log, f"model={name}", "data.label=null").out) for name in ("mf_als", "mf_sgd")]
     board = Leaderboard(raters, 200)
     assert (
         "by validation RMSE" in tables.as_text(board) and "ROC" not in report.page(board, "stars").split("</head>")[1]
@@ -83,11 +83,11 @@ def test_ratings_alone_are_ranked_by_rmse(log):
 def test_users_text_stays_text_in_the_report(tmp_path):
     make_log().rename({"device": "<b>device</b>"}).write_csv(tmp_path / "marked.csv")
     result = train(tmp_path / "marked.csv", "model=lr", "model.name='<img src=x>'", f"out={tmp_path}/out")
-    body = report.page(Leaderboard([Scored(result.out)], 200), "<i>data</i>").split("</head>")[1]
+    body = report.page(Leaderboard([RunFolder(result.out)], 200), "<i>data</i>").split("</head>")[1]
     assert "&lt;b&gt;device" in body and not any(tag in body for tag in ("<b>", "<img", "<i>"))
 
 
 def test_compare_command(runs):
-    printed = run("crossfield", "compare", *(scored.record["run_id"] for scored in runs[:4]), "--out", "compared")
+    printed = run("crossfield", "compare", *(scored.record.run_id for scored in runs[:4]), "--out", "compared")
     assert "Winner, by validation AUC" in printed
     assert pl.read_csv("compared/leaderboard.csv").filter(model="fm")["seeds"].item() == 2

@@ -12,10 +12,11 @@ from portable import encode
 from support import MODELS, ROLES, make_log, served, table, train
 
 import crossfield
-from crossfield import config, files
-from crossfield.run import Job
+from crossfield.config import compose
+from crossfield.experiment.run import Job
 from crossfield.serving.batch import predict_file
 from crossfield.serving.export import export
+from crossfield.system import files
 
 pytestmark = pytest.mark.parametrize("name", MODELS)
 trained = cache(lambda log, name: train(log, f"model={name}", "fit.epochs=12"))
@@ -109,7 +110,7 @@ def test_test_rows_change_no_weight_but_the_seed_does(name, tmp_path):
 
 
 def test_resumes_bit_for_bit(log, name):
-    job = Job(config.compose(table(log, *ROLES, f"model={name}", "fit.epochs=4", "fit.patience=null")))
+    job = Job(compose.run_settings(table(log, *ROLES, f"model={name}", "fit.epochs=4", "fit.patience=null")))
     _, whole = job.fitting().fit(lambda _: None)
     files.discard(job.checkpoints)
 
@@ -129,5 +130,5 @@ def test_resumes_bit_for_bit(log, name):
 def test_search_space_names_real_settings(name):
     from crossfield.schema import flatten
 
-    settings = config.plain(config.load([f"model={name}"]))
+    settings = compose.plain(compose.load([f"model={name}"]))
     assert settings["model"]["search"] and set(settings["model"]["search"]) <= set(flatten(settings))

@@ -5,7 +5,7 @@ import numpy as np
 from numba import njit
 from support import ROOT, run
 
-from crossfield.lanes import load, scratch, store, total, zeros
+from crossfield.kernels.lanes import load, scratch, store, total, zeros
 
 
 @njit

@@ -8,8 +8,8 @@ from portable import encode
 from support import make_log, train
 from torch.nn import functional
 
+from crossfield.kernels.sparse_product import sparse_product
 from crossfield.models import linear
-from crossfield.models.sparse_product import sparse_product
 from crossfield.serving.export import export
 
 

@@ -5,7 +5,8 @@ from itertools import combinations, product
 import pytest
 import torch
 
-from crossfield.models import inner_product, kernel_product, products
+from crossfield.kernels import inner_product, kernel_product
+from crossfield.models import products
 from crossfield.models.fm import FM
 from crossfield.models.layers import Dropout
 from crossfield.schema import Layout

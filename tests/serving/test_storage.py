@@ -7,8 +7,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import crossfield
-from crossfield import files
 from crossfield.errors import CrossfieldError
+from crossfield.system import files
 
 # Saved by a released version. Never rewrite these: add a folder for each new format.
 SAVED = sorted(path.parent for path in (Path(__file__).parent / "saved").glob("*/*/model.json"))

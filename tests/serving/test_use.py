@@ -11,7 +11,7 @@ import crossfield
 from crossfield.errors import CrossfieldError
 from crossfield.serving.batch import evaluate_file, predict_file
 from crossfield.serving.top_k import best_items
-from crossfield.settings import Evaluation
+from crossfield.settings.run import Evaluation
 
 LOG = make_log()
 ASKED = pl.DataFrame(
@@ -45,9 +45,7 @@ def test_side_tables_travel_with_the_model(network):
 
 def test_predict_keeps_the_rows_and_counts_the_unseen(network):
     ASKED.with_columns(note=pl.Series(["=1+1", "-a_b", "@x"])).write_csv("asked.csv", separator=";")
-    script = (
-        "import sys; from crossfield.cli import main; main(); print({'mlflow', 'pytorch_lightning'} & set(sys.modules))"
-    )
+    script = "import sys, crossfield.__main__; print({'mlflow', 'pytorch_lightning'} & set(sys.modules))"
     printed = run(sys.executable, "-c", script, "predict", network.out / "model", "asked.csv", "--out", "scored.csv")
     assert "set()" in printed and "user 2, item 1, device 1" in printed
     scored = pl.read_csv("scored.csv", infer_schema=False)

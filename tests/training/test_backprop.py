@@ -5,21 +5,22 @@ import torch
 from support import ROLES, make_log, mlflow_runs, prepare, table, train
 
 import crossfield
-from crossfield import config
+from crossfield.config import compose
 from crossfield.errors import CrossfieldError
-from crossfield.run import Job
+from crossfield.experiment.run import Job
+from crossfield.system import files
 from crossfield.training import batches
 
 
 def test_fnn_starts_from_its_fm_exactly(log):
     fm = train(log, "model=fm", "model.dim=5").model.members[0].module
-    fnn = Job(config.compose(table(log, *ROLES, "fit.epochs=3", "model=fnn", "model.dim=5"))).fitting()
+    fnn = Job(compose.run_settings(table(log, *ROLES, "fit.epochs=3", "model=fnn", "model.dim=5"))).fitting()
     assert torch.equal(fnn.member.module.table, fm.table) and fm.table.shape[1] == 6
 
 
 def test_early_stopping_keeps_the_best_epoch(log):
     result = train(log, "model=fm", "fit.epochs=60", "fit.patience=2")
-    curve = [epoch["valid_auc"] for epoch in crossfield.files.read_json(result.out / "scores/run.json")["history"]]
+    curve = [epoch["valid_auc"] for epoch in files.read_json(result.out / "scores/run.json")["history"]]
     assert len(curve) == np.argmax(curve) + 3 < 60
     assert result.metrics["valid"]["auc"] == max(curve)
 
@@ -52,13 +53,14 @@ def test_buffers_mix_a_sorted_log_and_ranks_share_it(tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "BUFFER_IDS", 8192)
     shares = [list(batches.shuffled_buffers(rows, 256, 1, np.random.default_rng(0), rank, 2)) for rank in (0, 1)]
     assert [len(ids) for ids, _ in shares[0]] == [len(ids) for ids, _ in shares[1]]
-    ids, labels = (np.concatenate([buffer[n] for share in shares for buffer in share]).ravel() for n in (0, 1))
+    ids = np.concatenate([batch.ids for share in shares for batch, _ in share]).ravel()
+    labels = rows["label"][np.concatenate([positions for share in shares for _, positions in share])]
     assert sorted(ids) == list(range(1, 40_001)) and (labels == (ids - 1) % 2).all()
     assert len(shares[0]) > 3 and np.histogram(ids[:256], bins=5, range=(0, 40_000))[0].min() > 15
 
 
 def test_fallback_row_is_trained(log):
-    job = Job(config.compose(table(log, *ROLES, "model=lr", "fit.epochs=5")))
+    job = Job(compose.run_settings(table(log, *ROLES, "model=lr", "fit.epochs=5")))
     table_ = job.fitting().fit(lambda _: None)[0].members[0].module.table
     assert job.dataset.counts[0] == 0 and table_[0] != 0
 
@@ -83,7 +85,7 @@ def test_bf16_is_logged_and_changes_little(log):
 
 def test_the_trainer_can_count_steps(log):
     for limit, steps in (("+trainer.max_steps=5", 5), ("+trainer.limit_train_batches=4", 12)):
-        work = Job(config.compose(table(log, *ROLES, "fit.epochs=3", limit))).fitting()
+        work = Job(compose.run_settings(table(log, *ROLES, "fit.epochs=3", limit))).fitting()
         work.fit(lambda _: None)
         assert work.solver.steps == steps
 
@@ -91,8 +93,8 @@ def test_the_trainer_can_count_steps(log):
 @pytest.mark.parametrize("model", ["model=fm", "model=pnn_star", "model.product=[factorized,superposition]"])
 def test_a_step_off_the_cpu_never_reads_a_value_back(log, model):
     """The meta device holds no values, so anything that would wait for a GPU fails on it."""
-    solver = Job(config.compose(table(log, *ROLES, model))).fitting().solver.to("meta")
-    ids = torch.tensor(solver.problem.train["ids"][:32]).to("meta")
+    solver = Job(compose.run_settings(table(log, *ROLES, model))).fitting().solver.to("meta")
+    ids = torch.tensor(solver.problem.train.batch()[:32].padded()).to("meta")
     f = solver.rows.lookup(solver.model.table, ids, 0).requires_grad_()
     solver.model.score(f).sum().backward()
     solver.rows.step(solver.model.table, ids, f.grad, 0)

@@ -6,14 +6,15 @@ import torch
 from numpy.testing import assert_allclose
 from support import ROLES, make_log, table, train
 
-from crossfield import config
+from crossfield.config import compose
 from crossfield.errors import CrossfieldError
-from crossfield.run import Job
-from crossfield.training import hints, sgd_kernels
+from crossfield.experiment.run import Job
+from crossfield.kernels import sgd as sgd_kernels
+from crossfield.training import hints
 
 
 def solver(log, *overrides):
-    return Job(config.compose(table(log, *ROLES, "model.dim=6", *overrides))).fitting().solver
+    return Job(compose.run_settings(table(log, *ROLES, "model.dim=6", *overrides))).fitting().solver
 
 
 def sgd_twin(ratings, v, b, shares, lr, bias_lr):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from crossfield.kernels.rows import BETA, EPSILON
 from crossfield.schema import Layout
-from crossfield.training.row_kernels import BETA, EPSILON
 from crossfield.training.rows import RowOptimizer
 
 LAYOUT = Layout((30, 4, 12), multi=1)

@@ -10,9 +10,11 @@ import torch
 from support import ROLES, free_port, listening, mlflow_runs, run, started, table, train, wait_for
 
 import crossfield
-from crossfield import files, tracking
-from crossfield.console import redact
 from crossfield.errors import CrossfieldError
+from crossfield.experiment import tracking
+from crossfield.system import files
+from crossfield.system.console import redact
+from crossfield.system.workspace import Workspace
 
 
 def weights(out):
@@ -64,9 +66,9 @@ def test_every_way_of_stopping_resumes_to_the_same_model(log, tmp_path):
 
 def test_a_live_run_is_left_alone():
     with (
-        tracking.opened("crossfield") as store,
+        tracking.opened(Workspace.find(), "crossfield") as store,
         store.run("live", {}, {}) as live,
-        tracking.opened("crossfield") as other,
+        tracking.opened(Workspace.find(), "crossfield") as other,
     ):
         assert other.status(live.id) == "RUNNING"
 
@@ -92,7 +94,7 @@ def test_a_moved_project_keeps_its_artifacts(log, tmp_path, monkeypatch):
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
     run_id = train(log, "model=mf_sgd").run_id
-    with tracking.opened("crossfield") as store:
+    with tracking.opened(Workspace.find(), "crossfield") as store:
         uri = store.register_champion(run_id)
     shutil.copytree(tmp_path / "here", tmp_path / "over there")
     monkeypatch.chdir(tmp_path / "over there")

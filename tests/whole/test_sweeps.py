@@ -9,7 +9,7 @@ import pytest
 from support import ROLES, mlflow_runs, run, started, table, wait_for
 
 import crossfield
-from crossfield import config
+from crossfield.config import compose
 
 
 def sweep(log, *overrides):
@@ -47,7 +47,7 @@ def test_a_killed_sweep_goes_on(log):
     artifacts = Path(parent.info.artifact_uri.removeprefix("file://"))
     assert {path.name for path in artifacts.iterdir()} == {"history.html", "importance.html", "mf_sgd_tuned.yaml"}
 
-    assert after[0].params["model.solver.lr"] == config.load(["model=mf_sgd"]).model.solver.lr
+    assert after[0].params["model.solver.lr"] == compose.load(["model=mf_sgd"]).model.solver.lr
     best = min(trial.value for trial in after if trial.state.name == "COMPLETE")
     assert crossfield.train(*table(log, *ROLES), "model=mf_sgd_tuned").metrics["valid"]["rmse"] == pytest.approx(best)
 

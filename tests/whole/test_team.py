@@ -17,12 +17,13 @@ import torch
 from support import ROLES, free_port, listening, make_log, mlflow_runs, run, started, table, wait_for
 
 import crossfield
-from crossfield import files
+from crossfield.system import files
 
 RANK = """
 import os, sys, torch, crossfield
-from crossfield import config, run
-work = run.Job(config.compose(sys.argv[1:])).fitting()
+from crossfield.config import compose
+from crossfield.experiment import run
+work = run.Job(compose.run_settings(sys.argv[1:])).fitting()
 work.fit(lambda _: None)
 torch.save(work.solver.state_dict(), f"rank{os.environ['RANK']}.pt")
 crossfield.train(*sys.argv[1:], "seed=1", "out=out")
@@ -53,7 +54,7 @@ def test_two_nodes_train_one_model(log, tmp_path):
     torch.testing.assert_close(*(torch.load(tmp_path / f"rank{n}.pt") for n in (0, 1)), atol=0, rtol=0)
     assert len(mlflow_runs(tmp_path)) == 1
     shared, record = files.read_json(tmp_path / "out/metrics.json"), files.read_json(tmp_path / "out/scores/run.json")
-    assert record["merit"] == shared["valid"]["auc"]  # the ranks' figure is what one process computes afterwards
+    assert max(epoch["valid_auc"] for epoch in record["history"]) == shared["valid"]["auc"]  # as one process finds
     alone = [crossfield.train(*overrides, f"seed={seed}").metrics["valid"]["auc"] for seed in (0, 1, 2)]
     print("two ranks", shared["valid"]["auc"], "one process", alone)
     assert abs(shared["valid"]["auc"] - alone[1]) <= max(alone) - min(alone) + 0.002

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from crossfield.data.encoder import Encoder, Lookup
-from crossfield.schema import Array
+from crossfield.data.features.encoder import Encoder, Lookup
+from crossfield.schema import Array, spans
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,7 @@ class Seen:
         """The items that these users have seen, each with its user's position in `users`. A user of -1 has none."""
         first = self.starts[users]
         counts = np.where(users >= 0, self.starts[users + 1] - first, 0)
-        within = np.arange(counts.sum()) + np.repeat(first - (counts.cumsum() - counts), counts)
-        return np.repeat(np.arange(len(users), dtype=np.int32), counts), self.items[within]
+        return np.repeat(np.arange(len(users), dtype=np.int32), counts), self.items[spans(first, counts)]
 
 
 @dataclass(eq=False)
@@ -82,10 +81,10 @@ def latest_rows(train: pl.LazyFrame, columns: list[str], timed: bool) -> pl.Data
     key, *others = columns
     numbered = train.with_row_index("_row")
     first_use = numbered.group_by(key).agg(pl.col("_row").min(), *([pl.col("_time").max()] if timed else []))
-    spans = first_use.collect(engine="streaming").sort("_row")
+    uses = first_use.collect(engine="streaming").sort("_row")
     if not others:
-        return spans.select(key)
+        return uses.select(key)
     if timed:
-        train = train.join(spans.lazy(), on=[key, "_time"], how="semi", nulls_equal=True, maintain_order="left")
+        train = train.join(uses.lazy(), on=[key, "_time"], how="semi", nulls_equal=True, maintain_order="left")
     latest = train.group_by(key).agg(pl.col(others).last()).collect(engine="streaming")
-    return spans.select(key).join(latest, on=key, nulls_equal=True, maintain_order="left")
+    return uses.select(key).join(latest, on=key, nulls_equal=True, maintain_order="left")

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from crossfield.data.catalogue import Catalogue
-from crossfield.data.encoder import Encoder
-from crossfield.files import read_json
-from crossfield.schema import PARTS, Array, Json
+from crossfield.data.features.encoder import Encoder
+from crossfield.schema import PARTS, Array, Batch, Json
+from crossfield.system.files import read_json
 
 BLOCK_IDS = 1 << 22
 
 
 class Part:
-    """Arrays by name, with a row each: `ids`, and `label`, `rating`, `time`, `user`, `item`, `group` where known.
+    """Encoded rows, and arrays by name: `row_id`, and `label`, `rating`, `time`, `user`, `item`, `group` where known.
 
     Each look-up maps the file anew. Dropping the result gives its pages back, so memory does not grow with the rows.
     """
@@ -28,8 +28,8 @@ class Part:
         return len(self["ids"])
 
     @cached_property
-    def slots(self) -> int:
-        return self["ids"].shape[1]
+    def ids_per_row(self) -> int:
+        return self["ids"].shape[1] + -(-len(self.batch().values) // self.rows)
 
     def __len__(self) -> int:
         return self.rows
@@ -40,10 +40,15 @@ class Part:
     def __getitem__(self, name: str) -> Array:
         return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
 
-    def id_blocks(self) -> Iterator[Array]:
-        size = max(BLOCK_IDS // self.slots, 1)
-        for start in range(0, self.rows, size):
-            yield np.array(self["ids"][start : start + size])
+    def batch(self) -> Batch:
+        """All rows, mapped and not read."""
+        path = self.folder / "values.bin"
+        values = np.asarray(np.memmap(path, np.int32, "r")) if path.stat().st_size else np.empty(0, np.int32)
+        return Batch(self["ids"], self["numbers"], self["lengths"], self["starts"], values)
+
+    def blocks(self) -> Iterator[Batch]:
+        size = max(BLOCK_IDS // self.ids_per_row, 1)
+        return (self.batch()[start : start + size] for start in range(0, self.rows, size))
 
 
 class PartWriter:
@@ -51,7 +56,11 @@ class PartWriter:
         self.folder, self.rows = folder, rows
         folder.mkdir()
 
-    def append(self, arrays: dict[str, Array]) -> None:
+    def append(self, batch: Batch, arrays: dict[str, Array]) -> None:
+        with (self.folder / "values.bin").open("ab") as file:
+            starts = batch.starts + file.tell() // batch.values.itemsize
+            file.write(batch.values.data)
+        arrays = arrays | {"ids": batch.ids, "numbers": batch.numbers, "lengths": batch.lengths, "starts": starts}
         for name, values in arrays.items():
             with (self.folder / f"{name}.npy").open("ab") as file:
                 if file.tell() == 0:
@@ -61,7 +70,7 @@ class PartWriter:
                         "shape": (self.rows, *values.shape[1:]),
                     }
                     np.lib.format.write_array_header_1_0(file, header)
-                file.write(np.ascontiguousarray(values).data)
+                file.write(values.tobytes())
 
 
 class Dataset:

@@ -7,20 +7,23 @@ import numpy as np
 import polars as pl
 from filelock import FileLock
 
-from crossfield import files, project
-from crossfield.console import say
-from crossfield.data import catalogue, cells, split, summary
+from crossfield.data import catalogue, split, summary
 from crossfield.data.biases import add_bias_scores
 from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.data.dataset import Dataset, Part, PartWriter
-from crossfield.data.encoder import MAX_CELL_VALUES, Encoder, Lookup
-from crossfield.data.infer import choose_fields
+from crossfield.data.features.encoder import Encoder, Lookup
+from crossfield.data.features.infer import choose_fields
+from crossfield.data.features.vocabulary import fit_fields
+from crossfield.data.reading.table import all_files, read_side_tables
+from crossfield.data.reading.targets import LABEL, RATING
 from crossfield.data.staging import PART, TIME, Staged
-from crossfield.data.table import LABEL, RATING, all_files, read_side_tables
-from crossfield.data.vocabulary import fit_fields
 from crossfield.errors import require
 from crossfield.schema import PARTS, Json
-from crossfield.settings import Data
+from crossfield.settings.data import Data
+from crossfield.system import files
+from crossfield.system.code import code_digest
+from crossfield.system.console import say
+from crossfield.system.workspace import Workspace
 
 
 def _content(data: Data) -> dict[str, list[str]]:
@@ -30,18 +33,18 @@ def _content(data: Data) -> dict[str, list[str]]:
 def data_digest(data: Data, refit: bool = False) -> str:
     """Changes with the files' content and with how they are read, but not with where they are."""
     places: Json = {**dict.fromkeys(("name", "path", "file", *PARTS), True), "users": {"path"}, "items": {"path"}}
-    return files.digest(_content(data), data.model_dump(exclude=places), refit, files.code_digest("prepare"))
+    return files.digest(_content(data), data.model_dump(exclude=places), refit, code_digest(__name__))
 
 
-def prepared(data: Data, refit: bool = False) -> Dataset:
+def prepared(data: Data, workspace: Workspace, refit: bool = False) -> Dataset:
     """The data set from the pipeline or the cache, made if neither has it whole. `refit` trains on valid rows too."""
     digest = data_digest(data, refit)
-    staged = project.workspace() / "build" / "data"
-    if Dataset.digest_of(staged) == digest and not files.damage(staged):
+    staged = workspace.root / "build" / "data"
+    if Dataset.digest_of(staged) == digest and not files.corrupt_file(staged):
         return Dataset(staged)
-    folder = project.cache("data") / digest
+    folder = workspace.cache("data") / digest
     with FileLock(folder.with_suffix(".lock")):
-        if files.damage(folder):
+        if files.corrupt_file(folder):
             files.discard(folder)
             prepare(data, folder, refit)
     return Dataset(folder)
@@ -107,25 +110,20 @@ def _known_users_and_items(staged: Staged, sample: pl.DataFrame, encoder: Encode
 def _encode(staged: Staged, encoder: Encoder, known: dict[str, pl.DataFrame], folder: Path) -> None:
     lookups = {role: Lookup(rows.to_series().fill_null("")) for role, rows in known.items()}
     writers = {part: PartWriter(folder / part, size) for part, size in staged.sizes.items()}
-    widths = {part: _widest_cell(staged.part(part), encoder) for part in writers}
-    counts = np.zeros(encoder.layout.offsets[-1] + 1, np.int64)  # padding, -1, is counted in the spare last place
+    counts = np.zeros(encoder.layout.offsets[-1], np.int64)
+    start = 0
     for chunk in staged.chunks("encoding"):
-        for (number,), rows in chunk.partition_by(PART, as_dict=True).items():
+        numbered = chunk.with_columns(_row_id=pl.int_range(start, start + chunk.height))
+        start += chunk.height
+        for (number,), rows in numbered.partition_by(PART, as_dict=True).items():
             part = PARTS[number]
-            arrays = {"ids": encoder.encode(rows, widths[part])}
+            batch, arrays = encoder.encode(rows), {"row_id": rows["_row_id"].to_numpy()}
             arrays |= {name[1:]: rows[name].to_numpy() for name in (LABEL, RATING, TIME) if name in rows.columns}
             arrays |= {role: find(rows[getattr(encoder.roles, role)]) for role, find in lookups.items()}
             if part == "train":
-                np.add.at(counts, arrays["ids"].ravel(), 1)
+                for ids in (batch.ids.ravel(), batch.values):
+                    np.add.at(counts, ids, 1)
             elif encoder.roles.user:
                 arrays["group"] = rows[encoder.roles.user].hash().to_numpy()  # tells unseen users apart too
-            writers[part].append(arrays)
-    np.save(folder / "counts.npy", counts[:-1])
-
-
-def _widest_cell(rows: pl.LazyFrame, encoder: Encoder) -> int:
-    bags = [field for field in encoder.fields if field.kind == "multi"]
-    if not bags:
-        return 1
-    longest = rows.select(cells.tokens(pl.col(field.name), field.separator).list.len().max() for field in bags)
-    return min(max(longest.collect(engine="streaming").row(0)), MAX_CELL_VALUES)
+            writers[part].append(batch, arrays)
+    np.save(folder / "counts.npy", counts)

@@ -5,9 +5,9 @@ import re
 
 import polars as pl
 
-from crossfield.data import cells, sources
+from crossfield.data.reading import cells, sources
 from crossfield.schema import Json, column_name
-from crossfield.settings import Format
+from crossfield.settings.data import Format
 
 # Most likely first. Underscores are left out, and a user or an item may end in "id".
 _NAMES = {

@@ -8,8 +8,8 @@ from typing import BinaryIO
 import polars as pl
 from pyarrow import parquet
 
-from crossfield import files
 from crossfield.errors import require
+from crossfield.system import files
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl")
 # What a spreadsheet would run. A bare leading sign or @ is left alone, since real ids have them.

@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from crossfield.data import times
-from crossfield.data.cells import placed
+from crossfield.data.reading import times
+from crossfield.data.reading.cells import numbered
 from crossfield.errors import require
 from crossfield.schema import Array
-from crossfield.settings import Data
+from crossfield.settings.data import Data
 
 
 def method(data: Data) -> str:
@@ -87,5 +87,5 @@ def _latest(time: Array, count: int) -> Array:
 
 
 def _since(time: Array, date: str, data: Data) -> Array:
-    setting = placed(pl.DataFrame({"cut-off": [date]}), "data.split, date", 1)
-    return time >= times.read(setting, "cut-off", times.settle([setting], "cut-off", data.time_format))[0]
+    setting = numbered(pl.DataFrame({"cut-off": [date]}), "data.split, date", 1)
+    return time >= times.read(setting, "cut-off", times.infer_spelling([setting], "cut-off", data.time_format))[0]

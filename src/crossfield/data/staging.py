@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from crossfield.console import progress
-from crossfield.data import split, times
-from crossfield.data.cells import LINE, SOURCE
+from crossfield.data import split
 from crossfield.data.parallel import read_ahead
-from crossfield.data.table import read_table
+from crossfield.data.reading import times
+from crossfield.data.reading.cells import LINE, SOURCE
+from crossfield.data.reading.table import read_table
 from crossfield.errors import require
 from crossfield.schema import PARTS, Array
-from crossfield.settings import Data
+from crossfield.settings.data import Data
+from crossfield.system.console import progress
 
 TIME, PART = "_time", "_part"
 _SAMPLE_CELLS = 2_000_000
@@ -44,7 +45,7 @@ class Staged:
         self.time_format = data.time_format
         time = user = None
         if data.time:
-            self.time_format = data.time_format or times.settle(self._text(data.time), data.time)
+            self.time_format = data.time_format or times.infer_spelling(self._text(data.time), data.time)
             time = self._gather(times.read(rows, data.time, self.time_format) for rows in self._text(data.time))
         if data.user and split.method(data) in ("user_time", "last_n"):
             user = self._gather(rows[data.user].hash().reinterpret(signed=True).abs() for rows in self._text(data.user))

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from crossfield.evaluation.calibration import Line, Outputs, fit_line
-from crossfield.evaluation.scored import Scored
+from crossfield.experiment.record import RunFolder
 from crossfield.schema import Array
 
 _FOLDS = 5
@@ -13,9 +13,9 @@ _FOLDS = 5
 class Blend:
     """One weight for each model, shared by its seeds."""
 
-    def __init__(self, models: list[list[Scored]], valid: pl.DataFrame, rating_range: list[float] | None) -> None:
+    def __init__(self, models: list[list[RunFolder]], valid: pl.DataFrame, rating_range: list[float] | None) -> None:
         self.models, self.valid, self.rating_range = models, valid, rating_range
-        self.rates = np.array(["rmse" in runs[0].record["metrics"]["valid"] for runs in models])
+        self.rates = np.array(["rmse" in runs[0].record.metrics["valid"] for runs in models])
         self.valid_scores = self.scores("valid")
         self.outputs = self._fit(np.ones(valid.height, bool))
 
@@ -42,7 +42,7 @@ class Blend:
                 columns[name][own] = values
         return pl.DataFrame(columns)
 
-    def members(self) -> tuple[list[Scored], Outputs]:
+    def members(self) -> tuple[list[RunFolder], Outputs]:
         """The runs that have any weight, and the outputs over just those."""
         lines = [line for line in (self.outputs.click, self.outputs.rating) if line]
         used = [n for n in range(len(self.models)) if any(line.weights[n] for line in lines)] or [0]

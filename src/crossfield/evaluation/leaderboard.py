@@ -12,7 +12,7 @@ from crossfield.evaluation import metrics
 from crossfield.evaluation.blend import Blend
 from crossfield.evaluation.calibration import fit_line
 from crossfield.evaluation.intervals import Bootstrap, Interval
-from crossfield.evaluation.scored import TRUTH, Scored
+from crossfield.experiment.record import TRUTH, RunFolder
 from crossfield.schema import Array, Json, flatten
 
 _COLUMNS = {"auc": ("label", "click_probability"), "log_loss": ("label", "click_probability")}
@@ -24,7 +24,7 @@ _PREDICTIONS = pl.selectors.by_name("click_probability", "predicted_rating", req
 class Entry:
     name: str
     kind: Literal["model", "blend", "baseline"]
-    runs: list[Scored]
+    runs: list[RunFolder]
     valid: dict[str, float]  # here and below, means over seeds
     test: dict[str, float] = field(default_factory=dict)
     spread: dict[str, float] = field(default_factory=dict)  # standard deviations over seeds
@@ -36,7 +36,7 @@ class Entry:
     @property
     def seconds(self) -> float | None:
         """For one seed of a model, or for all the members of a blend."""
-        total = sum(run.record["train_seconds"] for run in self.runs)
+        total = sum(run.record.train_seconds for run in self.runs)
         return None if not self.runs else total if self.kind == "blend" else total / len(self.runs)
 
 
@@ -51,13 +51,13 @@ class Contest:
 
 
 class Leaderboard:
-    def __init__(self, runs: list[Scored], resamples: int) -> None:
-        self.summary: Json = runs[0].record["data"]
+    def __init__(self, runs: list[RunFolder], resamples: int) -> None:
+        self.summary: Json = runs[0].record.data
         self.truth = {part: _shared_truth(runs, part) for part in ("valid", "test")}
         test = self.truth["test"]
         self.bootstrap = Bootstrap(test.height, test["group"].to_numpy() if "group" in test else None, resamples)
-        self.metric = "auc" if all("auc" in run.record["metrics"]["valid"] for run in runs) else "rmse"
-        require(all(self.metric in run.record["metrics"]["valid"] for run in runs), "These runs share no metric.")
+        self.metric = "auc" if all("auc" in run.record.metrics["valid"] for run in runs) else "rmse"
+        require(all(self.metric in run.record.metrics["valid"] for run in runs), "These runs share no metric.")
         self.slices = {
             f"{name} {role}s": mask
             for role in ("user", "item")
@@ -70,7 +70,7 @@ class Leaderboard:
 
         models = _by_recipe(runs)
         for name, seeds in models.items():
-            valid = _mean([run.record["metrics"]["valid"] for run in seeds])
+            valid = _mean([run.record.metrics["valid"] for run in seeds])
             self._add(Entry(name, "model", seeds, valid), [run.rows("test").select(_PREDICTIONS) for run in seeds])
         self.blend = self._add_blend(list(models.values())) if len(models) > 1 else None
         self._add_baselines()
@@ -103,7 +103,7 @@ class Leaderboard:
         entry.intervals = {name: self.bootstrap.interval(values) for name, values in entry.replicates.items()}
         self.entries.append(entry)
 
-    def _add_blend(self, models: list[list[Scored]]) -> Blend:
+    def _add_blend(self, models: list[list[RunFolder]]) -> Blend:
         blend = Blend(models, self.truth["valid"], self.summary["parts"]["train"].get("ratings"))
         valid = metrics.figures(self.truth["valid"].hstack(blend.held_out_valid()))
         self._add(
@@ -157,31 +157,31 @@ def _mean(seeds: list[dict[str, float]]) -> dict[str, float]:
     return {name: float(np.mean([seed[name] for seed in seeds])) for name in (seeds[0] if seeds else ())}
 
 
-def _shared_truth(runs: list[Scored], part: str) -> pl.DataFrame:
+def _shared_truth(runs: list[RunFolder], part: str) -> pl.DataFrame:
     columns: dict[str, pl.Series] = {}
     for run in runs:
         truth = run.rows(part).select(pl.selectors.by_name(*TRUTH, require_all=False)).collect()
-        same = run.record["data"]["rows"][part] == runs[0].record["data"]["rows"][part]
+        same = run.record.data["rows"][part] == runs[0].record.data["rows"][part]
         shared = [name for name in ("label", "rating") if name in columns and name in truth.columns]
         require(
             same and all(truth[name].equals(columns[name]) for name in shared),
-            f"{runs[0].record['run_name']} and {run.record['run_name']} were scored on different {part} rows "
+            f"{runs[0].record.run_name} and {run.record.run_name} were scored on different {part} rows "
             "or labels, so they cannot be compared.",
         )
         columns = truth.to_dict() | columns
     return pl.DataFrame(columns)
 
 
-def _by_recipe(runs: list[Scored]) -> dict[str, list[Scored]]:
+def _by_recipe(runs: list[RunFolder]) -> dict[str, list[RunFolder]]:
     """Runs that differ only in their seed are one model. Namesakes are told apart by the settings that differ."""
-    recipes: dict[str, dict[int, Scored]] = {}
+    recipes: dict[str, dict[int, RunFolder]] = {}
     for run in runs:
-        recipes.setdefault(run.record["recipe"], {}).setdefault(run.record["seed"], run)
+        recipes.setdefault(run.record.recipe, {}).setdefault(run.record.seed, run)
     groups = [[seeds[seed] for seed in sorted(seeds)] for seeds in recipes.values()]
     named, used = {}, Counter[str]()
     for group in groups:
-        name, own = group[0].record["name"], flatten(group[0].record["config"])
-        others = [flatten(g[0].record["config"]) for g in groups if g[0].record["name"] == name]
+        name, own = group[0].record.name, flatten(group[0].record.config)
+        others = [flatten(g[0].record.config) for g in groups if g[0].record.name == name]
         keys = [key for key in own if key not in ("seed", "out") and any(o.get(key) != own[key] for o in others)]
         name = " ".join([name, *(f"{key.rpartition('.')[2]}={own[key]}" for key in keys[:3])])
         used[name] += 1

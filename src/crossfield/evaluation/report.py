@@ -23,7 +23,7 @@ def curves(board: Leaderboard) -> dict[str, pl.DataFrame]:
     found: dict[str, list[pl.DataFrame]] = {name: [] for name in ("learning", *axes)}
     for entry in board.entries:
         if entry.kind == "model":
-            values = [epoch[f"valid_{board.metric}"] for epoch in entry.runs[0].record["history"]]
+            values = [epoch[f"valid_{board.metric}"] for epoch in entry.runs[0].record.history]
             found["learning"].append(
                 pl.DataFrame({"model": entry.name, "epoch": range(1, len(values) + 1), "valid": values})
             )

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crossfield.models.compiled import on_kernels
-from crossfield.models.sparse_product import COLUMNS, sparse_product
+from crossfield.kernels.dispatch import on_kernels
+from crossfield.kernels.sparse_product import COLUMNS, sparse_product
 
 _LARGE = 1 << 15  # weights; a smaller layer gains nothing
 _DENSE = 0.55  # the share of non-zeros at which skipping the rest stops paying

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from crossfield.errors import require
-from crossfield.models.inner_product import inner_products
-from crossfield.models.kernel_product import kernel_products
+from crossfield.kernels.inner_product import inner_products
+from crossfield.kernels.kernel_product import kernel_products
 from crossfield.models.linear import Linear, linear
 
 

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import polars as pl
 
-from crossfield.console import progress, say
-from crossfield.data import sink, sources
-from crossfield.data.cells import LINE, SOURCE
-from crossfield.data.table import LABEL, RATING, TargetReader, may_omit_columns, require_columns
+from crossfield.data import sink
+from crossfield.data.reading import sources
+from crossfield.data.reading.cells import LINE, SOURCE
+from crossfield.data.reading.table import may_omit_columns, require_columns
+from crossfield.data.reading.targets import LABEL, RATING, TargetReader
 from crossfield.errors import require
 from crossfield.evaluation import metrics
 from crossfield.serving.model import Model
-from crossfield.settings import Evaluation
+from crossfield.settings.run import Evaluation
+from crossfield.system.console import progress, say
 
 
 def require_apart(out: Path | None, *inputs: str | None) -> None:

@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from crossfield import files
 from crossfield.errors import require
 from crossfield.evaluation.calibration import Line
 from crossfield.serving.model import Model
+from crossfield.system import files
 
 
 class _Graph(nn.Module):
@@ -38,7 +38,7 @@ def export(model: Model, folder: Path) -> None:
     example = torch.zeros(2, layout.single + 3 * layout.multi, dtype=torch.int64)
     shape = {0: "rows", 1: "slots"} if layout.multi else {0: "rows"}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with files.publishing(folder) as partial, warnings.catch_warnings(action="ignore"):
+    with files.publishing(folder, "model.onnx") as partial, warnings.catch_warnings(action="ignore"):
         graph = _Graph(model).eval()
         program = torch.onnx.export(
             graph,

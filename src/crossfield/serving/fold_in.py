@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 import torch
 
-from crossfield.data import cells
 from crossfield.data.catalogue import Catalogue, Seen
-from crossfield.data.table import LABEL, RATING, TargetReader, require_columns
+from crossfield.data.reading import cells
+from crossfield.data.reading.table import require_columns
+from crossfield.data.reading.targets import LABEL, RATING, TargetReader
 from crossfield.errors import CrossfieldError, require
 from crossfield.models.mf import MF
 from crossfield.schema import FALLBACK, Array
@@ -29,7 +30,7 @@ def fold_in(model: Model, raw: pl.DataFrame) -> Model:
     require(raw.height, "There are no ratings to fold in.")
     rows = TargetReader(encoder.roles, encoder.decimal)(encoder.clean(raw, also=(target,)))
     rows = rows.with_columns(pl.col(user).fill_null(""))
-    ids = encoder.encode(rows)
+    ids = encoder.encode(rows).ids
     if (ids[:, 0] != FALLBACK).any():
         cells.refuse(rows, pl.Series(ids[:, 0] != FALLBACK), user, "is a user that the model knows already")
     require((ids[:, 1] != encoder.layout.offsets[1] + FALLBACK).any(), "The model knows none of the rated items.")

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crossfield import settings
-from crossfield.allocator import keep_freed_memory
 from crossfield.errors import require
+from crossfield.kernels.threads import parallel_kernels
 from crossfield.models.base import Model, Network
 from crossfield.schema import Array, Json, Layout
-from crossfield.threads import parallel_kernels
+from crossfield.settings import checking
+from crossfield.system.allocator import keep_freed_memory
 
 _TRAINING_KEYS = ("name", "solver", "init", "search")
 _BLOCK_SLOTS = 1 << 17  # enough rows to repay each layer's set-up, and few enough to stay in cache
@@ -28,9 +28,9 @@ class Member:
     @classmethod
     def build(cls, model: Json, layout: Layout) -> Self:
         own = {key: value for key, value in model.items() if key not in _TRAINING_KEYS}
-        kind = settings.target(own, "crossfield.models")
+        kind = checking.target(own, "crossfield.models")
         require(issubclass(kind, Model), f"{own['_target_']} is not a model.")
-        return cls(own, kind(layout, **settings.arguments(kind, own, "model.")))
+        return cls(own, kind(layout, **checking.arguments(kind, own, "model.")))
 
     def score(self, ids: Array) -> Array:
         return score(self.module.eval(), ids)

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from crossfield.data.catalogue import Catalogue
-from crossfield.data.cells import placed
-from crossfield.data.encoder import Encoder
-from crossfield.data.sources import CHUNK_ROWS, from_frame
+from crossfield.data.features.encoder import Encoder
+from crossfield.data.reading.cells import numbered
+from crossfield.data.reading.sources import CHUNK_ROWS, from_frame
 from crossfield.evaluation.calibration import Outputs
 from crossfield.schema import Array
 from crossfield.serving.member import Member
@@ -34,7 +34,7 @@ class Model:
 
     def predict(self, frame: Any) -> Any:
         """A Polars or pandas frame, with `click_probability`, `predicted_rating` or both added."""
-        rows = placed(from_frame(frame), "row", 1)
+        rows = numbered(from_frame(frame), "row", 1)
         chunks = [
             self.predict_clean(self.encoder.clean(chunk)) for chunk in list(rows.iter_slices(CHUNK_ROWS)) or [rows]
         ]
@@ -44,7 +44,7 @@ class Model:
         )
 
     def predict_clean(self, rows: pl.DataFrame, unseen: Counter[str] | None = None) -> dict[str, Array]:
-        return self.outputs(self.scores(self.encoder.encode(rows, unseen=unseen)))
+        return self.outputs(self.scores(self.encoder.encode(rows, unseen).padded()))
 
     def scores(self, ids: Array) -> Array:
         """[rows, members]"""
@@ -73,7 +73,7 @@ class Model:
         """A copy of this factorization that also knows the new users in a frame of their ratings."""
         from crossfield.serving.fold_in import fold_in
 
-        return fold_in(self, placed(from_frame(ratings), "row", 1))
+        return fold_in(self, numbered(from_frame(ratings), "row", 1))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         from crossfield.serving.storage import write_model

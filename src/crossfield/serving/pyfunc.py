@@ -14,7 +14,7 @@ class _Served:
     model: Model
 
     def predict(self, frame: Any, params: Any = None) -> Any:
-        from crossfield.tracking import bad_request
+        from crossfield.experiment.tracking import bad_request
 
         try:
             scored = self.model.predict(frame)

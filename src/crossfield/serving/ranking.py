@@ -9,7 +9,7 @@ from crossfield.schema import Array
 from crossfield.serving.model import Model
 from crossfield.serving.recommend import encode_sides
 from crossfield.serving.top_k import best_items, top_k
-from crossfield.settings import Evaluation
+from crossfield.settings.run import Evaluation
 
 
 class Ranking:

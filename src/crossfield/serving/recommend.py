@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from crossfield.data import cells
 from crossfield.data.catalogue import Catalogue, Seen
-from crossfield.data.encoder import Encoder, Lookup
-from crossfield.data.sources import from_frame, from_objects
-from crossfield.data.table import join_sides, require_columns
+from crossfield.data.features.encoder import Encoder, Lookup
+from crossfield.data.reading import cells
+from crossfield.data.reading.sources import from_frame, from_objects
+from crossfield.data.reading.table import join_sides, require_columns
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import Array, column_name
 from crossfield.serving.batch import report_unseen
@@ -33,12 +33,12 @@ def recommend(
     for name, value in (context or {}).items():
         settable = [*catalogue.users.columns[1:]]
         require(column_name(name) in settable, f"'{name}' is not context. This model takes: {settable or 'none'}.")
-        setting = cells.as_text(cells.placed(from_objects(name, [value]).to_frame(), "context", 1))
+        setting = cells.as_text(cells.numbered(from_objects(name, [value]).to_frame(), "context", 1))
         user_rows = user_rows.with_columns(pl.lit(setting[0, -1], pl.String).alias(column_name(name)))
 
     histories = [] if keep_seen else [(catalogue.find_users(user_rows[user]), catalogue.seen, catalogue.items[item])]
     if seen is not None:
-        histories.append(_history(cells.placed(from_frame(seen), "seen, row", 1), user_rows[user], user, item))
+        histories.append(_history(cells.numbered(from_frame(seen), "seen, row", 1), user_rows[user], user, item))
     find = Lookup(item_rows[item].fill_null(""))
     places = [find(names) for _, _, names in histories]
 
@@ -75,7 +75,7 @@ def encode_sides(
     def encode(rows: pl.DataFrame, other: pl.DataFrame, source: str) -> Array:
         filler = [pl.lit(other[name][0], pl.String).alias(name) for name in other.columns if name not in rows.columns]
         counts: Counter[str] = Counter()
-        ids = encoder.encode(cells.placed(rows.with_columns(filler), source, 1), unseen=counts)
+        ids = encoder.encode(cells.numbered(rows.with_columns(filler), source, 1), counts).padded()
         if unseen is not None:
             for name in rows.columns:
                 unseen[name] = counts[name]
@@ -92,7 +92,7 @@ def _complete(asked: Any, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame
     key = known.columns[0]
     if not hasattr(asked, "columns"):
         asked = from_objects(key, [asked] if np.isscalar(asked) else list(asked)).to_frame()
-    raw = cells.placed(from_frame(asked), "row", 1)
+    raw = cells.numbered(from_frame(asked), "row", 1)
     require_columns(raw, {key: "the ids to use"})
     rows = join_sides(cells.as_text(raw, set(known.columns)), [*encoder.sides.values(), known]).select(known.columns)
     if (time := encoder.roles.time) in known.columns:  # a new user has no latest row

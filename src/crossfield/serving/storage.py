@@ -6,19 +6,19 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from crossfield import files
 from crossfield.data.catalogue import Catalogue
-from crossfield.data.encoder import Encoder
+from crossfield.data.features.encoder import Encoder
 from crossfield.errors import CrossfieldError, require
 from crossfield.evaluation.calibration import Line, Outputs
 from crossfield.serving.member import Member
 from crossfield.serving.model import Model
+from crossfield.system import files
 
 FORMAT = 1
 
 
 def write_model(model: Model, folder: Path) -> None:
-    with files.publishing(folder) as partial:
+    with files.publishing(folder, "model.json") as partial:
         members = [member.settings for member in model.members]
         manifest = {"format": FORMAT, "name": model.name, "members": members, **asdict(model.outputs)}
         optional = [name for name in model.encoder.columns if name not in model.encoder.required_columns]
@@ -41,7 +41,7 @@ def read_model(folder: Path) -> Model:
     except (ValueError, KeyError, TypeError):
         raise CrossfieldError(f"The model in {folder} is damaged: model.json is cut short or changed.") from None
     require(not newer, f"{folder} has the newer format {manifest['format']}, not {FORMAT}; upgrade crossfield.")
-    damaged = files.damage(folder)
+    damaged = files.corrupt_file(folder)
     require(not damaged, f"The model in {folder} is damaged: {damaged} is missing, cut short or changed.")
 
     encoder = Encoder.load(folder)

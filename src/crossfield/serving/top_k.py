@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from numba import njit, prange
 
+from crossfield.kernels.threads import match_torch_threads, parallel_kernels
 from crossfield.models.base import Network
 from crossfield.models.mf import MF
 from crossfield.schema import Array
 from crossfield.serving.member import Member, score_pairs
 from crossfield.serving.model import Model
-from crossfield.threads import match_torch_threads, parallel_kernels
 
 _BLOCK_PAIRS = 1 << 21  # stay in cache
 _BLOCK_USERS, _MOST_PAIRS = 256, 1 << 25  # fewer users would not repay a pass over a large catalogue

@@ -5,9 +5,9 @@ from itertools import pairwise
 import numpy as np
 
 from crossfield.errors import require
+from crossfield.kernels import als as als_kernels
+from crossfield.kernels.threads import in_threads
 from crossfield.models.mf import MF
-from crossfield.threads import in_threads
-from crossfield.training import als_kernels
 from crossfield.training.factorization import Factorization
 from crossfield.training.solver import Problem
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import accumulate, islice, pairwise
 from typing import cast
 
 import numpy as np
@@ -10,9 +11,10 @@ from pytorch_lightning.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crossfield.allocator import keep_freed_memory
+from crossfield import schema
 from crossfield.errors import require
 from crossfield.models.base import Network
+from crossfield.system.allocator import keep_freed_memory
 from crossfield.training.batches import Forgetting, default_batch_size, shuffled_buffers
 from crossfield.training.precision import uses_bf16
 from crossfield.training.rows import RowOptimizer
@@ -26,7 +28,7 @@ class Backprop(Solver):
     """Minimises the summed log loss plus `l2 / 2 * count^l2_power * |row|^2` for each row of the table."""
 
     needs = ("label",)
-    spreads = True
+    distributed = True
 
     def __init__(
         self,
@@ -61,7 +63,7 @@ class Backprop(Solver):
         counts = problem.counts * (positives + negatives) / len(problem.train)
         penalty = l2 * np.maximum(counts, 1) ** l2_power / (positives + negatives)
         self.rows = RowOptimizer(model.layout, table_lr, penalty.astype(np.float32))
-        self.forgetting = Forgetting(model.layout, problem.counts, problem.train.slots, forget)
+        self.forgetting = Forgetting(model.layout, problem.counts, forget)
 
         self.steps = self.averaged_steps = 0
         self.means = nn.ParameterList(nn.Parameter(p.detach().clone(), requires_grad=False) for p in model.parameters())
@@ -71,7 +73,7 @@ class Backprop(Solver):
         self._compile_off_the_clock()
 
     def _compile_off_the_clock(self) -> None:
-        ids = torch.tensor(self.problem.train["ids"][:2])
+        ids = torch.tensor(self.problem.train.batch()[:2].padded())
         f = self.rows.lookup(self.model.table, ids, 0).requires_grad_()
         (gradient,) = torch.autograd.grad(0 * self.model.score(f).sum(), f)  # zeros reach the sparse products
         self.rows.step(self.model.table, ids[:0], gradient[:0], 0)
@@ -93,12 +95,21 @@ class Backprop(Solver):
         buffers = shuffled_buffers(
             problem.train, self.batch_size, problem.negative_rate, shared, self.global_rank, ranks
         )
-        for ids, labels in buffers:
-            self.forgetting(ids, own)
-            steps = min(math.ceil(len(ids) * ranks / self.batch_size), len(ids))
-            tensors = (torch.from_numpy(array).to(self.device).tensor_split(steps) for array in (ids, labels))
-            batches = list(zip(*tensors, strict=True))
-            yield from (batches[start : start + at_once] for start in range(0, steps, at_once))
+        for rows, positions in buffers:
+            self.forgetting(rows, own)
+            steps = min(math.ceil(len(rows) * ranks / self.batch_size), len(rows))
+            labels = torch.from_numpy(problem.train["label"][positions]).float().to(self.device).tensor_split(steps)
+            cuts = pairwise(accumulate(map(len, labels), initial=0))
+            batches = zip((self._ids(rows[start:end]) for start, end in cuts), labels, strict=True)
+            while some := list(islice(batches, at_once)):
+                yield some
+
+    def _ids(self, rows: schema.Batch) -> Tensor:
+        """Padded to the longest list of the batch, on any rank."""
+        width = int(rows.lengths.max(initial=1))
+        if self.trainer.world_size > 1 and self.model.layout.multi:
+            width = int(self.trainer.strategy.all_gather(torch.tensor(width, device=self.device)).max())
+        return torch.from_numpy(rows.padded(width)).to(self.device, non_blocking=True)
 
     def transfer_batch_to_device(self, batch: list[Batch], *_: object) -> list[Batch]:
         return batch  # whole buffers were moved already

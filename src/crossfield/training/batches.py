@@ -1,10 +1,11 @@
 """Shuffled batches as slices of arrays, in memory that does not grow with the rows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from crossfield.schema import Array, Layout
+from crossfield.schema import Array, Batch, Layout
 from crossfield.training.solver import Rows
 
 BUFFER_IDS = 1 << 24
@@ -18,35 +19,32 @@ def default_batch_size(rows: float) -> int:
 
 def shuffled_buffers(
     rows: Rows, batch_size: int, negative_rate: float, rng: np.random.Generator, rank: int = 0, ranks: int = 1
-) -> Iterator[tuple[Array, Array]]:
-    """Ids and labels. Each buffer mixes short runs from all over the log, so a log sorted by time shuffles well.
+) -> Iterator[tuple[Batch, Array]]:
+    """Rows and their positions. Each buffer mixes short runs from all over the log, so a sorted log shuffles well.
 
     Every rank draws the same rows from `rng` and reads an equal share of them.
     """
     runs = rng.permutation(-(-len(rows) // _RUN))
-    capacity = max(BUFFER_IDS // rows.slots, batch_size, _RUN) / negative_rate**0.5
+    capacity = max(BUFFER_IDS // rows.ids_per_row, batch_size, _RUN) / negative_rate**0.5
     for some in np.array_split(runs, int(len(rows) // capacity) + 1):
         index = (np.sort(some)[:, None] * _RUN + np.arange(_RUN)).ravel()
         index = index[index < len(rows)]
-        labels = rows["label"][index]
         if negative_rate < 1:
-            kept = (labels == 1) | (rng.random(len(index)) < negative_rate)
-            index, labels = index[kept], labels[kept]
+            index = index[(rows["label"][index] == 1) | (rng.random(len(index)) < negative_rate)]
         order = rng.permutation(len(index))[: len(index) // ranks * ranks][rank::ranks]
         if len(order):
-            yield _read(rows, index, order), labels[order].astype(np.float32)
+            yield _read(rows, index)[order], index[order]
 
 
-def _read(rows: Rows, index: Array, order: Array) -> Array:
-    """`ids[index[order]]`, read in file order and mapping one stretch of the file at a time."""
-    place = np.full(len(index), -1)
-    place[order] = np.arange(len(order))
-    index, place = index[place >= 0], place[place >= 0]
-    ids = np.empty((len(order), rows.slots), np.int32)
-    cuts = np.searchsorted(index, np.arange(0, len(rows), BUFFER_IDS // rows.slots + 1)[1:])
-    for source, destination in zip(np.split(index, cuts), np.split(place, cuts), strict=True):
-        ids[destination] = rows["ids"].take(source, axis=0)
-    return ids
+def _read(rows: Rows, index: Array) -> Batch:
+    """The ids of these rows, mapping one stretch of the file at a time."""
+    cuts = np.searchsorted(index, np.arange(0, len(rows), BUFFER_IDS // rows.ids_per_row + 1)[1:])
+    pieces = []
+    for stretch in np.split(index, cuts):
+        mapped = rows.batch()
+        some = replace(mapped, numbers=mapped.numbers[:, :0])[stretch]
+        pieces.append(Batch.packed(some.ids, some.numbers, some.lengths, some.list_values()))
+    return pieces[0] if len(pieces) == 1 else Batch.concatenate(pieces)
 
 
 class Forgetting:
@@ -55,12 +53,12 @@ class Forgetting:
     A value seen n times is swapped with probability `strength / (strength + n)`.
     """
 
-    def __init__(self, layout: Layout, counts: Array, slots: int, strength: float) -> None:
-        chance = np.append(strength / (strength + np.maximum(counts, 1)), 0)  # the last is for padding
-        self.threshold = np.round(chance * (2**16 - 1)).astype(np.uint16)
-        self.fallback = np.repeat(layout.offsets[:-1], np.diff(layout.slot_starts(slots))).astype(np.int32)
+    def __init__(self, layout: Layout, counts: Array, strength: float) -> None:
+        self.threshold = np.round(strength / (strength + np.maximum(counts, 1)) * (2**16 - 1)).astype(np.uint16)
+        self.fallbacks = np.array(layout.offsets)
 
-    def __call__(self, ids: Array, rng: np.random.Generator) -> None:
-        draws = rng.bit_generator.random_raw(ids.size // 4 + 1).view(np.uint16)[: ids.size]
-        swapped = np.flatnonzero(draws < self.threshold[ids.ravel()])
-        ids.flat[swapped] = self.fallback[swapped % ids.shape[1]]
+    def __call__(self, batch: Batch, rng: np.random.Generator) -> None:
+        for ids in (batch.ids.reshape(-1), batch.values):
+            draws = rng.bit_generator.random_raw(ids.size // 4 + 1).view(np.uint16)[: ids.size]
+            swapped = np.flatnonzero(draws < self.threshold[ids])
+            ids[swapped] = self.fallbacks[np.searchsorted(self.fallbacks, ids[swapped], "right") - 1]

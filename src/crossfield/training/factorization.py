@@ -52,7 +52,7 @@ class Factorization(Solver):
     def _read_ratings(self) -> Array:
         train = self.problem.train
         ratings, start = np.empty(len(train), RATING), 0
-        for ids in train.id_blocks():
+        for ids in (block.ids for block in train.blocks()):
             block = ratings[start : start + len(ids)]
             block["user"], block["item"] = ids[:, 0], ids[:, 1]
             block["target"] = (train[self.target][start : start + len(ids)] - self.mean) / self.scale

@@ -15,11 +15,11 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch.utils import serialization
 
-from crossfield import files
-from crossfield.console import progress, say
 from crossfield.errors import CrossfieldError, require
 from crossfield.models.base import Model
 from crossfield.schema import Json
+from crossfield.system import files
+from crossfield.system.console import progress, say
 from crossfield.training.solver import Solver
 
 Figures = dict[str, float]
@@ -57,7 +57,7 @@ class Plan:
     checkpoint: Path
 
 
-def make_trainer(options: Json, spreads: bool) -> Trainer:
+def make_trainer(options: Json, distributed: bool) -> Trainer:
     """Kernels run in one process on the CPU, whatever the options say."""
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -68,7 +68,7 @@ def make_trainer(options: Json, spreads: bool) -> Trainer:
         "enable_model_summary": False,
         "enable_progress_bar": False,
     }
-    if not spreads:
+    if not distributed:
         options = {key: options[key] for key in ("max_epochs", "max_time") if key in options}
         options |= {"accelerator": "cpu", "devices": 1}
     options = ours | {"max_epochs": -1} | options | {"precision": 32}  # solvers see to precision
@@ -109,7 +109,7 @@ class _Epochs(Callback):
         self.solver, self.plan, self.record = solver, plan, Record()
         self.optimizers: list[Json] = []
         self.last_word = time.perf_counter()
-        if not files.damage(plan.checkpoint):
+        if not files.corrupt_file(plan.checkpoint):
             self._resume(torch.load(plan.checkpoint / "state.pt", map_location="cpu", weights_only=True))
         else:
             files.discard(plan.checkpoint)

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from crossfield.kernels import rows as row_kernels
+from crossfield.kernels.rows import BETA, DECAY, EPSILON, LAST, MOST_DECAY, PENALTY
+from crossfield.kernels.threads import match_torch_threads
 from crossfield.models.base import pool
 from crossfield.schema import Array, Layout
-from crossfield.threads import match_torch_threads
-from crossfield.training import row_kernels
-from crossfield.training.row_kernels import BETA, DECAY, EPSILON, LAST, MOST_DECAY, PENALTY
 
 
 class RowOptimizer(nn.Module):

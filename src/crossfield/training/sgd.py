@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from crossfield.errors import require
+from crossfield.kernels import sgd as sgd_kernels
+from crossfield.kernels.threads import in_threads
 from crossfield.models.mf import MF
 from crossfield.schema import Array
-from crossfield.threads import in_threads
-from crossfield.training import hints, sgd_kernels
+from crossfield.training import hints
 from crossfield.training.factorization import Factorization
 from crossfield.training.solver import Problem
 

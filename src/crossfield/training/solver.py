@@ -8,18 +8,19 @@ from typing import Any, Protocol
 from pytorch_lightning import LightningModule
 
 from crossfield.models.base import Model
-from crossfield.schema import Array
+from crossfield.schema import Array, Batch
 
 
 class Rows(Protocol):
     """Memory-mapped arrays by name."""
 
     @property
-    def slots(self) -> int: ...
+    def ids_per_row(self) -> int: ...
     def __len__(self) -> int: ...
     def __contains__(self, name: str) -> bool: ...
     def __getitem__(self, name: str) -> Array: ...
-    def id_blocks(self) -> Iterator[Array]: ...
+    def batch(self) -> Batch: ...
+    def blocks(self) -> Iterator[Batch]: ...
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Solver(LightningModule):
     """
 
     needs: tuple[str, ...] = ()  # the roles that the data must have
-    spreads = False  # whether it can run on a GPU and across processes
+    distributed = False  # whether it can run on a GPU and across processes
 
     def __init__(self, model: Model, problem: Problem) -> None:
         super().__init__()

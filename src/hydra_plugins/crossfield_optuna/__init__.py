@@ -40,20 +40,20 @@ class OptunaSweeper(Sweeper):
             self._study([*choice, *fixed], [override for override in swept if override not in groups])
 
     def _compose(self, overrides: list[str]) -> dict[str, Any]:
-        from crossfield import config
+        from crossfield.config import compose
 
-        return config.plain(self.loader.load_sweep_config(self.master, overrides))
+        return compose.plain(self.loader.load_sweep_config(self.master, overrides))
 
     def _study(self, fixed: list[str], swept: list[Override]) -> None:
-        from crossfield import config
+        from crossfield.config import compose
         from crossfield.errors import require
+        from crossfield.experiment.tuning.sweep import Sweep
         from crossfield.schema import flatten
-        from crossfield.tuning.sweep import Sweep
 
         settings = self._compose(fixed)
         pinned = {line.partition("=")[0].lstrip("+") for line in fixed}
         listed = (
-            flatten(config.plain(self.params)) if self.params else {} if swept else settings["model"].get("search", {})
+            flatten(compose.plain(self.params)) if self.params else {} if swept else settings["model"].get("search", {})
         )
         lines = [f"{key}={value}" for key, value in listed.items() if key.lstrip("+") not in pinned]
         parsed = [*OverridesParser.create().parse_overrides(lines), *swept]
@@ -65,7 +65,7 @@ class OptunaSweeper(Sweeper):
         }
         require(space, "There is nothing to sweep: set model.search or hydra.sweeper.params.")
         for key in space:
-            require(key.startswith("+") or key in flatten(settings), config.unknown_key(key, settings))
+            require(key.startswith("+") or key in flatten(settings), compose.unknown_key(key, settings))
             require(not key.lstrip("+").startswith("data.split"), "Trials must share their validation rows.")
         require(self.n_trials > 0, "hydra.sweeper.n_trials must be at least 1.")
 
@@ -73,7 +73,7 @@ class OptunaSweeper(Sweeper):
             return [*fixed, *(f"{key}={value}" for key, value in params.items())]
 
         def launch(study: str, trials: Sequence[Any]) -> list[str | None]:
-            marks = [[f"+trial.study={config.quoted(study)}", f"+trial.number={trial.number}"] for trial in trials]
+            marks = [[f"+trial.study={compose.quoted(study)}", f"+trial.number={trial.number}"] for trial in trials]
             batch = [overrides(trial.params) + mark for trial, mark in zip(trials, marks, strict=True)]
             try:
                 results = self.jobs.launch(batch, initial_job_idx=trials[0].number)
@@ -82,13 +82,19 @@ class OptunaSweeper(Sweeper):
             return [str(result._return_value) if result.status == JobStatus.FAILED else None for result in results]
 
         sweep = Sweep(
-            config.to_run(settings), space, self._sampler, self.storage, self.study_name, self.n_trials, self._at_once()
+            compose.to_run(settings),
+            space,
+            self._sampler,
+            self.storage,
+            self.study_name,
+            self.n_trials,
+            self._at_once(),
         )
         study = sweep.optimize(launch)
         best, plain = self._compose(overrides(study.best_params)), self._compose([])
         changed = {key: {k: v for k, v in best[key].items() if v != plain[key].get(k)} for key in ("fit", "fm")}
         on_data = OmegaConf.from_dotlist([f"{k.lstrip('+')}={v}" for k, v in study.best_params.items() if "data." in k])
-        sections = {"model": best["model"]} | changed | config.plain(on_data)
+        sections = {"model": best["model"]} | changed | compose.plain(on_data)
         sweep.write_best(study, {key: section for key, section in sections.items() if section}, self.best)
 
     def _sampler(self, trial: int) -> Any:

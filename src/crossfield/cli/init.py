@@ -1,0 +1,36 @@
+"""`crossfield init`: a ready DVC project, on the sample or on the user's own data."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from crossfield.cli.own_data import adopt, describe
+from crossfield.errors import require
+from crossfield.system.console import say
+from crossfield.system.workspace import TEMPLATE
+
+_COPIED = ("conf", "pipelines", "dvc.yaml", "data.dvc", ".dvcignore", ".gitignore", ".dvc/config", ".dvc/.gitignore")
+
+
+def create(folder: Path, source: str | None, overrides: list[str]) -> None:
+    taken = [name for name in (*_COPIED, "params.yaml", "data") if (folder / name).exists() and name != ".gitignore"]
+    own_data = bool(source) and Path(str(source)).resolve().is_relative_to((folder / "data").resolve())
+    require(taken in ([], ["data"] * own_data), f"{folder} already has {', '.join(taken)}; choose a new folder.")
+    require(source or not overrides, "Overrides describe --data, which is missing.")
+    described = describe(source, overrides, folder if own_data else None) if source else None
+
+    for name in _COPIED:
+        original, copy = TEMPLATE / name, folder / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if original.is_dir():
+            shutil.copytree(original, copy, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile)
+        else:
+            with copy.open("ab") as file:  # an existing .gitignore keeps its lines
+                file.write(b"\n" * bool(file.tell()) + original.read_bytes())
+    (folder / "params.yaml").write_text("{}\n", "utf-8")
+    # `check-ignore` exits with 1 only inside a repository that would track the project.
+    if subprocess.run(["git", "check-ignore", "-q", "dvc.yaml"], cwd=folder, capture_output=True).returncode != 1:
+        subprocess.run(["git", "init", "-q"], cwd=folder, check=True, capture_output=True)
+    if described:
+        adopt(folder, *described)
+    say(f"Made {folder}. Next: cd {folder} && dvc repro")

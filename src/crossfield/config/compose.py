@@ -1,0 +1,136 @@
+"""Composes `conf/` with Hydra, and turns the result into checked settings."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from filelock import FileLock
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from crossfield.errors import CrossfieldError, require
+from crossfield.schema import PARTS, Json, flatten
+from crossfield.settings import checking
+from crossfield.settings.data import Data
+from crossfield.settings.run import Evaluation, Run
+from crossfield.system import files
+from crossfield.system.workspace import TEMPLATE, Workspace
+
+SAMPLE = "data/sample"
+OPEN_SECTIONS = ("data.fields.", "trainer.")  # these take keys that conf/ does not list
+_NOT_FOR_A_RUN = ("hydra", "pipeline", "evaluation", "trial")
+
+
+def folder() -> Path:
+    workspace = Workspace.find()
+    return (workspace.root if workspace.is_project else TEMPLATE) / "conf"
+
+
+def extra_folders() -> list[Path]:
+    """Outside a project, a `conf/` in the working folder adds to the package's, as a sweep's best settings do."""
+    local = Workspace.find().root / "conf"
+    return [local] if local.is_dir() and local != folder() else []
+
+
+def quoted(text: str) -> str:
+    """The text as one literal value of an override."""
+    return "'" + text.replace("'", "\\'").replace("${", "\\${") + "'"
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        message = str(error).split("Config search path")[0].split("\n    full_key")[0].strip()
+        if mistyped := re.match(r"Could not override '([^']+)'", message):
+            message = unknown_key(mistyped[1], plain(load([])))
+        raise CrossfieldError(message) from None
+
+
+def unknown_key(key: str, known: Json) -> str:
+    if key.startswith(OPEN_SECTIONS):
+        return f"To add the setting '{key}', write +{key}=..."
+    close = difflib.get_close_matches(key, flatten(known), 1)
+    return f"There is no setting '{key}' here." + (f" Did you mean '{close[0]}'?" if close and close[0] != key else "")
+
+
+def load(overrides: Iterable[str]) -> DictConfig:
+    with plain_errors(), hydra.initialize_config_dir(str(folder()), version_base="1.3"):
+        search = [f"hydra.searchpath=[{quoted(f'file://{extra}')}]" for extra in extra_folders()]
+        return hydra.compose("config", [*overrides, *search])
+
+
+def plain(config: DictConfig) -> Json:
+    with plain_errors():
+        return {str(key): _resolved(config[key]) for key in config if key != "hydra"}
+
+
+def _resolved(value: Any) -> Any:
+    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+
+def evaluation(config: Json) -> Evaluation:
+    return checking.parse(Evaluation, config["evaluation"], "evaluation.")
+
+
+def to_run(config: Json) -> Run:
+    values = {key: value for key, value in config.items() if key not in _NOT_FOR_A_RUN}
+    model = {key: value for key, value in values["model"].items() if key != "search"}
+    require(model.get("init", "random") in ("fm", "random"), "model.init must be fm or random.")
+    require("name" in model, "model.name is missing.")
+    fm = None
+    if "init" in model and model["dim"] is None:
+        model["dim"] = values["fm"]["dim"]
+    if model.get("init") == "fm":
+        fm = {key: value for key, value in values["fm"].items() if key != "search"} | {"dim": model["dim"]}
+    return checking.parse(
+        Run, values | {"model": model, "fm": fm, "data": to_data(values["data"]), "workspace": Workspace.find()}
+    )
+
+
+def to_data(data: Json) -> Data:
+    sources = {key: _locate(str(data[key])) for key in ("path", *PARTS) if data.get(key)}
+    return checking.parse(Data, data | sources, "data.")
+
+
+def _locate(source: str) -> str:
+    """A source that is not in the working folder may be in the project's; the sample can always be made."""
+    if Path(source).exists():
+        return source
+    if (Workspace.find().root / source).exists():
+        return str(Workspace.find().root / source)
+    if source != SAMPLE:
+        return source
+    from crossfield.data.sample import write_sample
+
+    cached = Workspace.find().cache("sample") / "movielens"
+    with FileLock(cached.with_suffix(".lock")):
+        if files.corrupt_file(cached):
+            files.discard(cached)
+            with files.publishing(cached) as partial:
+                write_sample(partial)
+    return str(cached)
+
+
+def run_settings(overrides: Iterable[str], rows: Any = None) -> Run:
+    if rows is None:
+        return to_run(plain(load(overrides)))
+    from crossfield.data.reading.sources import from_frame
+
+    frame = from_frame(rows)
+    path = (
+        Workspace.find().cache("frames")
+        / f"{files.digest(frame.columns, str(frame.dtypes), frame.hash_rows().implode().hash()[0])}.parquet"
+    )
+    with FileLock(path.with_suffix(".lock")), files.writing(path) as partial:
+        frame.write_parquet(partial)
+    chosen = [override for override in overrides if override.startswith("data=")] or ["data=table"]
+    others = [override for override in overrides if not override.startswith("data=")]
+    return to_run(plain(load([*chosen, f"data.path={quoted(str(path))}", *others])))

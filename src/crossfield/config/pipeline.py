@@ -1,0 +1,91 @@
+"""The settings of each DVC stage, resolved so that an edit reruns exactly the stages that it touches."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from crossfield.config import compose
+from crossfield.data.reading.table import all_files
+from crossfield.errors import require
+from crossfield.schema import Json, flatten
+from crossfield.settings.run import Run
+from crossfield.system import files
+from crossfield.system.code import code_digest
+
+FOLDER = Path("build/config")
+_FOR_TRAINING = ("model", "fm", "fit", "trainer", "experiment")
+
+
+def resolve() -> dict[str, Json]:
+    """By file name: `prepare`, `tune`, `evaluate`, and one for each model."""
+    changes = yaml.safe_load(Path("params.yaml").read_text("utf-8")) or {}
+    listed = compose.plain(compose.load([]))["pipeline"]["models"]
+    shared = flatten({key: value for key, value in changes.items() if key == "fm" or key not in (*listed, "model")})
+    require(not any(key.startswith("pipeline.models") for key in shared), "List the models in conf/pipeline.yaml.")
+    require(isinstance(changes.get("model", {}), dict), "List the models in conf/pipeline.yaml.")
+    base = compose.plain(compose.load(_overrides(shared)))
+    pipeline, data = base["pipeline"], compose.to_run(base).data
+    require(set(pipeline["tune"]) <= set(listed), "pipeline.tune names a model that is not in pipeline.models.")
+    seeds = [base["seed"]] if pipeline["seeds"] is None else pipeline["seeds"]
+    require(isinstance(seeds, list) and len(set(seeds)) == len(seeds) > 0, "pipeline.seeds must list different seeds.")
+
+    # DVC watches data/ itself; files elsewhere are watched through their digests.
+    tracked = Path.cwd() / "data"
+    outside = [
+        path for paths in all_files(data).values() for path in paths if not path.resolve().is_relative_to(tracked)
+    ]
+    stages: dict[str, Json] = {
+        "prepare": {"data": base["data"], "files": files.digest(*map(files.file_digest, outside))},
+        "tune": {"models": list(listed), "trials": pipeline["trials"], "sweeps": {}},
+        "evaluate": {"models": list(listed), "evaluation": base["evaluation"], "experiment": base["experiment"]},
+    }
+    stages["prepare"]["code"], stages["evaluate"]["code"] = (
+        code_digest("crossfield.data.prepare"),
+        code_digest("crossfield.experiment.comparison"),
+    )
+    for_all = flatten({"model": changes.get("model", {})})
+    unused = set(for_all)
+    for name, place in listed.items():
+        known = flatten(compose.plain(compose.load([f"model={name}"]))) if for_all else {}
+        own = {key: value for key, value in for_all.items() if key in known} | flatten({"model": changes.get(name, {})})
+        unused -= set(own)
+        overrides = [f"model={name}", *_overrides(shared | own)]
+        composed = compose.plain(compose.load(overrides))
+        stage: Json = {key: composed[key] for key in _FOR_TRAINING} | {
+            "seeds": seeds,
+            "code": code_digest("crossfield.experiment.run"),
+        }
+        if name in pipeline["tune"]:
+            stages["tune"]["sweeps"][name] = {"overrides": overrides, "settings": files.digest(stage | {"seeds": None})}
+        elif not compose.to_run(composed).fm and stage["model"].get("dim", 0) is not None:
+            stage["fm"] = None  # so that an edit to the FM leaves this model alone
+        for section in ("model", "fm"):
+            stage[section] = stage[section] and {key: value for key, value in stage[section].items() if key != "search"}
+        stages[f"train_{name}"] = stage | {"after": place["after"]}
+    require(not unused, f"No model has the setting {', '.join(sorted(unused))}.")
+    return stages
+
+
+def _overrides(changes: Json) -> list[str]:
+    return [f"{'++' * key.startswith(compose.OPEN_SECTIONS)}{key}={_literal(value)}" for key, value in changes.items()]
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_literal, value))}]"
+    return json.dumps(value) if not isinstance(value, str) else value if value.isidentifier() else compose.quoted(value)
+
+
+def read(name: str) -> Json:
+    return yaml.safe_load((FOLDER / f"{name}.yaml").read_text("utf-8"))
+
+
+def runs(name: str) -> tuple[list[Run], str]:
+    """A model's run for each seed, with any tuned settings, and the stage output that it starts from."""
+    stage, tuned = read(f"train_{name}"), yaml.safe_load(Path(f"build/tuned/{name}.yaml").read_text("utf-8"))
+    require("data" not in tuned, "The pipeline's models share their data, so its sweeps cannot vary data settings.")
+    shared = {key: stage[key] | tuned[key] if key in tuned else stage[key] for key in _FOR_TRAINING}
+    shared |= {"data": read("prepare")["data"], "model": shared["model"] | {"name": name}, "out": None}
+    return [compose.to_run(shared | {"seed": seed}) for seed in stage["seeds"]], stage["after"]

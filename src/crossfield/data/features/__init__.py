@@ -1,0 +1,1 @@
+"""Which columns become fields, and how their values are encoded."""

@@ -1,0 +1,213 @@
+"""Raw rows to rows of the embedding table."""
+
+import zlib
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from crossfield.data.parallel import for_each
+from crossfield.data.reading import cells, times
+from crossfield.data.reading.table import join_sides, require_columns
+from crossfield.errors import require
+from crossfield.schema import FALLBACK, Array, Batch, Field, Json, Layout, column_name, spans
+from crossfield.settings.checking import parse
+from crossfield.settings.data import Format, Roles
+from crossfield.system.files import read_json, write_json
+
+MAX_CELL_VALUES = 1_000
+_LARGEST = np.finfo(np.float32).max
+
+
+class Lookup:
+    """Finds the positions of texts in a fixed list. Building it once keeps a single look-up quick."""
+
+    def __init__(self, values: pl.Series) -> None:
+        self.position = pl.first().fill_null("").cast(pl.Enum(values), strict=False).to_physical().cast(pl.Int32)
+
+    def __call__(self, texts: pl.Series) -> Array:
+        """-1 where a text is not in the list."""
+        found = texts.to_frame().select(self.position).to_series()
+        if found.has_nulls():
+            missed = found.is_null().arg_true()
+            others = texts.gather(missed).to_frame().select(cells.respelled(pl.first()))
+            found = found.scatter(missed, others.select(self.position).to_series())
+        return found.fill_null(-1).to_numpy()
+
+
+@dataclass(eq=False)
+class Encoder:
+    roles: Roles
+    fields: list[Field]
+    vocabularies: dict[str, pl.Series]  # the value at position n has row n + 1 of its field
+    sides: dict[str, pl.DataFrame]
+    format: Format
+    decimal: str | None
+    time_format: str | None
+
+    @cached_property
+    def layout(self) -> Layout:
+        position = {field.name: n for n, field in enumerate(self.fields)}
+        user, item = (position.get(name or "") for name in (self.roles.user, self.roles.item))
+        multi = sum(field.kind == "multi" for field in self.fields)
+        sizes, names = tuple(field.size for field in self.fields), tuple(field.name for field in self.fields)
+        numeric = tuple(n for n, field in enumerate(self.fields) if field.kind == "numeric")
+        return Layout(sizes, multi, user, item, names, numeric)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The raw columns that the fields come from."""
+        return list(dict.fromkeys(str(self.roles.time) if field.calendar else field.name for field in self.fields))
+
+    @cached_property
+    def required_columns(self) -> list[str]:
+        """Those that no side table supplies."""
+        beside = {name for side in self.sides.values() for name in side.columns[1:]}
+        return [name for name in self.columns if name not in beside]
+
+    @cached_property
+    def _lookups(self) -> dict[str, Lookup]:
+        return {name: Lookup(values) for name, values in self.vocabularies.items()}
+
+    def example(self) -> dict[str, str]:
+        """A row that can be encoded."""
+        known = {name: values[0] for name, values in self.vocabularies.items() if len(values)}
+        return {
+            name: "2020-01-31 12:00:00" if name == self.roles.time else known.get(name, "1")
+            for name in self.required_columns
+        }
+
+    def reading(self, changes: dict[str, str]) -> "Encoder":
+        """This encoder for a file that is written another way. The keys are those of the data's settings."""
+        own: Json = {"decimal": self.decimal, "time_format": self.time_format}
+        form: Json = self.format.model_dump()
+        for key, value in changes.items():
+            section, name = (
+                (form, key.removeprefix("data.format.")) if "format." in key else (own, key.removeprefix("data."))
+            )
+            require(name in section, f"Cannot set {key} here: only data.format.*, data.decimal and data.time_format.")
+            section[name] = None if value == "null" else value.strip("[]").split(",") if name == "columns" else value
+        require(own["decimal"] in (None, ".", ","), "data.decimal must be '.' or ','.")
+        return replace(
+            self, format=parse(Format, form, "data.format."), decimal=own["decimal"], time_format=own["time_format"]
+        )
+
+    def first_fields(self, count: int) -> "Encoder":
+        """An encoder of the leading fields alone, which gives them the same ids. They need no side table."""
+        if count == len(self.fields):
+            return self
+        fields = self.fields[:count]
+        vocabularies = {field.name: self.vocabularies[field.name] for field in fields if not field.hashed}
+        return replace(self, fields=fields, vocabularies=vocabularies, sides={})
+
+    def clean(self, raw: pl.DataFrame, also: tuple[str, ...] = ()) -> pl.DataFrame:
+        """Raw rows as text, with their side columns."""
+        require_columns(raw, dict.fromkeys(self.required_columns, "a field of the model"))
+        # Numbers that come as numbers skip the text, where a point could be misread.
+        numeric = {field.name for field in self.fields if field.kind == "numeric"}
+        typed = {column_name(header): raw[header] for header, dtype in raw.schema.items() if dtype == pl.Float64}
+        rows = cells.as_text(raw, {*self.columns, *also} - (numeric & set(typed)))
+        rows = rows.with_columns(typed[name].alias(name) for name in numeric & set(typed))
+        return join_sides(rows, self.sides.values())
+
+    def encode(self, rows: pl.DataFrame, unseen: Counter[str] | None = None) -> Batch:
+        """Encodes clean rows. `unseen` counts the values that take their field's fallback."""
+        layout = self.layout
+        if rows.height and any(field.calendar for field in self.fields):
+            column = str(self.roles.time)
+            time = times.read(rows, column, times.infer_spelling([rows], column, self.time_format))
+            rows = rows.with_columns(times.calendar(time, f.calendar).alias(f.name) for f in self.fields if f.calendar)
+        lists = [bag(rows, field) for field in self.fields[layout.single :]]
+        lengths = np.array([cell.list.len() for cell in lists], np.int16).reshape(layout.multi, rows.height).T
+        # A field is filled at a time, so the arrays are transposed at the end.
+        ids = np.empty((layout.single, rows.height), np.int32)
+        numbers = np.empty((len(layout.numeric), rows.height), np.float32)
+        batch = Batch.packed(ids.T, numbers.T, lengths, np.empty(lengths.sum(), np.int32))
+        if rows.is_empty():
+            return batch
+        offsets, _ = layout.offsets, self._lookups  # built before the threads
+
+        def fill(number: int) -> None:
+            field, own = self.fields[number], number - layout.single
+            if field.kind == "numeric":
+                values = numeric_values(rows, field.name, self.decimal, field.decimal_comma).to_numpy()
+                numbers[layout.numeric.index(number)] = values.clip(-_LARGEST, _LARGEST)
+                codes = np.where(np.isnan(values), FALLBACK, 1 + np.searchsorted(field.edges, values, side="right"))
+            else:
+                codes = self._codes(lists[own].explode() if field.kind == "multi" else rows[field.name], field)
+                if unseen is not None and not field.hashed:
+                    unseen[field.name] += int((codes == FALLBACK).sum())
+            if field.kind == "multi":
+                batch.values[spans(batch.starts[:, own], lengths[:, own])] = offsets[number] + codes
+            else:
+                ids[number] = offsets[number] + codes
+
+        for_each(fill, range(layout.fields), rows.height)
+        return replace(batch, ids=np.ascontiguousarray(ids.T), numbers=np.ascontiguousarray(numbers.T))
+
+    def _codes(self, values: pl.Series, field: Field) -> Array:
+        if not field.hashed:
+            return self._lookups[field.name](values) + 1
+        # CRC-32, because it is the same in every version, machine and language.
+        texts = (
+            values.fill_null("")
+            .str.strip_suffix(".0")
+            .cast(pl.Binary)
+            .to_arrow()
+            .cast(pa.large_binary())
+            .dictionary_encode()
+        )
+        sums = np.fromiter(map(zlib.crc32, pl.Series(texts.dictionary).to_list()), np.uint32)[texts.indices.to_numpy()]
+        return np.where(sums == 0, FALLBACK, 1 + sums % (field.size - 1))
+
+    def save(self, folder: Path) -> None:
+        description = {
+            "roles": self.roles.model_dump(),
+            "fields": [asdict(field) for field in self.fields],
+            "sides": list(self.sides),
+            "format": self.format.model_dump(),
+            "decimal": self.decimal,
+            "time_format": self.time_format,
+        }
+        write_json(folder / "encoder.json", description)
+        vocabulary = pl.DataFrame(schema={"field": pl.String, "value": pl.String, "id": pl.Int64})
+        for field, offset in zip(self.fields, self.layout.offsets, strict=False):
+            if field.kind != "numeric" and not field.hashed:
+                values = self.vocabularies[field.name].to_frame("value")
+                vocabulary.vstack(
+                    values.select(field=pl.lit(field.name), value="value", id=pl.int_range(pl.len()) + offset + 1),
+                    in_place=True,
+                )
+        vocabulary.write_parquet(folder / "vocabulary.parquet")
+        for role, side in self.sides.items():
+            side.write_parquet(folder / f"{role}_side.parquet")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        saved = read_json(folder / "encoder.json")
+        fields = [Field(**field | {"edges": tuple(field["edges"])}) for field in saved["fields"]]
+        values = pl.read_parquet(folder / "vocabulary.parquet", columns=["value"], glob=False).to_series()
+        vocabularies, start = {}, 0
+        for field in fields:
+            if field.kind != "numeric" and not field.hashed:
+                vocabularies[field.name] = values.slice(start, field.size - 1)
+                start += field.size - 1
+        sides = {role: pl.read_parquet(folder / f"{role}_side.parquet", glob=False) for role in saved["sides"]}
+        roles, form = Roles(**saved["roles"]), Format(**saved["format"])
+        return cls(roles, fields, vocabularies, sides, form, saved["decimal"], saved["time_format"])
+
+
+def bag(rows: pl.DataFrame, field: Field) -> pl.Series:
+    values = rows.select(cells.tokens(pl.col(field.name), field.separator)).to_series()
+    if (bad := values.list.len() > MAX_CELL_VALUES).any():
+        cells.refuse(rows, bad, field.name, f"holds more values than the limit of {MAX_CELL_VALUES:,}; see data.ignore")
+    return values
+
+
+def numeric_values(rows: pl.DataFrame, name: str, decimal: str | None, commas: bool = False) -> pl.Series:
+    return cells.numbers(rows, name, decimal, f"mend it, or make the field categorical in data.fields.{name}", commas)

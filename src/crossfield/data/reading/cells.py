@@ -1,0 +1,161 @@
+"""Cells as text, and the labels and numbers that they spell."""
+
+from typing import NoReturn
+
+import polars as pl
+
+from crossfield.errors import CrossfieldError, require
+from crossfield.schema import column_name
+
+# Every frame says where its rows came from. A cleaned column name never starts with an underscore.
+SOURCE, LINE = "_source", "_line"
+LIST_MARK = "\x1f"  # ends each value of a cell that came as a real list
+
+_LABELS = {
+    **dict.fromkeys(("1", "+1", "true", "t", "yes", "y"), 1),
+    **dict.fromkeys(("0", "false", "f", "no", "n"), 0),
+    "-1": -1,
+}
+_RESPELLED = {"": None, "True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+_NO_NUMBER = ["na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "?"]
+_COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_DECIMAL_COMMA = r"^[+-]?(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][+-]?\d+)?$"
+_THOUSANDS_COMMA = r"^[+-]?\d{1,3}(,\d{2,3})*,\d{3}(\.\d*)?$"
+
+
+def numbered(rows: pl.DataFrame, source: str, first: int) -> pl.DataFrame:
+    return rows.with_columns(
+        pl.lit(source).alias(SOURCE), pl.int_range(first, first + rows.height, dtype=pl.Int64).alias(LINE)
+    )
+
+
+def refuse(rows: pl.DataFrame, bad: pl.Series, column: str, problem: str) -> NoReturn:
+    """Stop at the first bad row, naming its place and value."""
+    row = rows.filter(bad).row(0, named=True)
+    value = "an empty cell" if row[column] is None else repr(str(row[column])[:60])
+    raise CrossfieldError(f"{row[SOURCE]} {row[LINE]}, column '{column}': {value} {problem}.")
+
+
+def as_text(rows: pl.DataFrame, only: set[str] | None = None) -> pl.DataFrame:
+    """Columns under their clean names, as trimmed text or null, so that every source reads alike."""
+    columns: dict[str, pl.Expr] = {SOURCE: pl.col(SOURCE), LINE: pl.col(LINE)}
+    for position, (header, dtype) in enumerate(rows.schema.items()):
+        name = column_name(header)
+        if header in (SOURCE, LINE) or (only is not None and name not in only):
+            continue
+        require(name not in columns, f"Two columns are both called '{name}'; rename one.")
+        inner = dtype.inner if isinstance(dtype, pl.List | pl.Array) else dtype
+        require(not inner.is_nested(), f"Column '{name}' is nested; flatten it, or add it to data.ignore.")
+        columns[name] = _text(pl.nth(position), dtype)
+    return rows.select(**columns)
+
+
+def _text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if isinstance(dtype, pl.List | pl.Array):
+        values = column.cast(pl.List(dtype.inner)).list.eval(_text(pl.element(), dtype.inner))  # type: ignore[arg-type]
+        return values.list.join(LIST_MARK) + LIST_MARK
+    if dtype.is_float():  # pandas turns whole numbers into floats when one is missing
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if dtype.is_integer():
+        return column.cast(pl.String)
+    text = column.cast(pl.String).str.strip_chars()
+    return text.replace(_RESPELLED)
+
+
+def respelled(text: pl.Expr) -> pl.Expr:
+    """7.0 for 7 and the reverse, since pandas saves whole numbers as floats in a column that has a missing value."""
+    return pl.when(text.str.ends_with(".0")).then(text.str.strip_suffix(".0")).otherwise(text + ".0")
+
+
+def tokens(cells: pl.Expr, separator: str) -> pl.Expr:
+    """The values of multi-valued cells. An empty cell has one, the empty text: missing is a value of its own."""
+    text = cells.fill_null("")
+    joined = text.str.replace_all(separator, LIST_MARK, literal=True)
+    marked = pl.when(text.str.ends_with(LIST_MARK)).then(text).otherwise(joined)
+    trimmed = marked.str.replace_all(rf"[\s{LIST_MARK}]*{LIST_MARK}[\s{LIST_MARK}]*", LIST_MARK)
+    return trimmed.str.strip_chars(LIST_MARK).str.split(LIST_MARK)
+
+
+def signed_labels(cells: pl.Series) -> pl.Series:
+    """1, 0 or -1, and null where a cell is no label."""
+    words = cells.str.to_lowercase().str.replace(r"[.,]0+$", "")
+    return words.replace_strict(_LABELS, default=None, return_dtype=pl.Int8)
+
+
+class LabelReader:
+    """Reads a label column chunk by chunk, and notices a third value."""
+
+    def __init__(self, column: str) -> None:
+        self.column = column
+        self.negative: int | None = None
+
+    def __call__(self, rows: pl.DataFrame) -> pl.Series:
+        labels = signed_labels(rows[self.column])
+        if labels.has_nulls():
+            hint = "is not a label: 1/0, 1/-1, true/false or yes/no. For scores, set data.rating and data.liked"
+            refuse(rows, labels.is_null(), self.column, hint)
+        negatives = labels.filter(labels < 1)
+        if self.negative is None and len(negatives):
+            self.negative = negatives[0]
+        if len(negatives) and (third := (labels < 1) & (labels != self.negative)).any():
+            hint = f"is a third label value, beside 1 and {self.negative}. For scores, set data.rating and data.liked"
+            refuse(rows, third, self.column, hint)
+        return (labels == 1).cast(pl.Int8)
+
+
+def is_missing_number(cells: pl.Series) -> pl.Series:
+    return cells.str.to_lowercase().is_in(_NO_NUMBER).fill_null(True)
+
+
+def decimal_mark(cells: pl.Series) -> str | None:
+    """The decimal mark that these cells use, or None if their commas could be read either way."""
+    commas = cells.filter(cells.str.contains(",", literal=True))
+    certain = commas.filter(~commas.str.contains(_COULD_BE_THOUSANDS))
+    if certain.str.contains(_DECIMAL_COMMA).any():
+        return ","
+    return "." if commas.is_empty() or len(certain) or cells.str.contains(".", literal=True).any() else None
+
+
+def to_numbers(cells: pl.Series, decimal: str) -> pl.Series:
+    """Floats, and null where a cell is no number."""
+    plain = cells.cast(pl.Float64, strict=False)
+    if decimal == "." and plain.null_count() == cells.null_count():
+        return plain.fill_nan(None)
+    cell = pl.first().str.replace("\u2212", "-").str.replace_all(r"(\d)[ '\u00a0\u202f](\d{3})", "$1$2")
+    if decimal == ",":
+        grouped = cell.str.contains(r"^[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$")
+        cell = pl.when(grouped).then(cell.str.replace_all(".", "", literal=True)).otherwise(cell).str.replace(",", ".")
+    else:
+        cell = pl.when(cell.str.contains(_THOUSANDS_COMMA)).then(cell.str.replace_all(",", "")).otherwise(cell)
+    return cells.to_frame().select(cell.cast(pl.Float64, strict=False).fill_nan(None)).to_series()
+
+
+def numbers(rows: pl.DataFrame, column: str, decimal: str | None, hint: str, commas: bool = False) -> pl.Series:
+    """A column of numbers, null where missing. Any other cell stops the run. `commas` says that it had them before."""
+    cells = rows[column]
+    plain = cells.cast(pl.Float64, strict=False)
+    if cells.dtype.is_numeric():
+        return plain.fill_nan(None)
+    if decimal != "," and plain.null_count() == cells.null_count():
+        if commas and not decimal and (dotted := cells.str.contains(".", literal=True)).any():
+            unclear = cells.str.replace(".", ",", literal=True).str.contains(_COULD_BE_THOUSANDS)
+            if unclear.sum() == dotted.sum():
+                refuse(
+                    rows, unclear, column, "could hold a decimal or a thousands point; set data.decimal to ',' or '.'"
+                )
+        return plain.fill_nan(None)
+    decimal = decimal or decimal_mark(cells)
+    if decimal is None:
+        problem = "could hold a decimal or a thousands comma; set data.decimal to ',' or '.'"
+        refuse(rows, cells.str.contains(_COULD_BE_THOUSANDS), column, problem)
+    values = to_numbers(cells, decimal)
+    if (bad := values.is_null() & ~is_missing_number(cells)).any():
+        refuse(rows, bad, column, f"is not a number; {hint}")
+    return values
+
+
+def ratings(rows: pl.DataFrame, column: str, decimal: str | None) -> pl.Series:
+    values = numbers(rows, column, decimal, "data.rating needs one on every row").cast(pl.Float32)
+    if (bad := ~values.is_finite().fill_null(False)).any():
+        refuse(rows, bad, column, "is not a rating; data.rating needs a number on every row")
+    return values

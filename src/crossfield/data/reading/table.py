@@ -1,0 +1,111 @@
+"""The table that the settings describe: its files, side tables, labels and ratings."""
+
+import difflib
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+import polars as pl
+
+from crossfield.data.reading import cells, sources
+from crossfield.data.reading.cells import LINE, SOURCE
+from crossfield.data.reading.targets import TargetReader
+from crossfield.errors import CrossfieldError, require
+from crossfield.schema import PARTS, column_name
+from crossfield.settings.data import Data, SideTable
+
+
+def main_files(data: Data) -> dict[str, list[Path]]:
+    """The files of each given part, or of `all` when there is one source to split."""
+    if data.path:
+        return {"all": sources.find_files(data.path, data.file)}
+    return {part: sources.find_files(source) for part in PARTS if (source := getattr(data, part))}
+
+
+def all_files(data: Data) -> dict[str, list[Path]]:
+    """Every file whose content matters."""
+    files = main_files(data)
+    first = next(iter(files.values()))[0]
+    companions = {"users": data.users.path, "items": data.items.path, "index": data.format.feature_index}
+    return files | {
+        key: sources.find_files(sources.find_beside(name, first)) for key, name in companions.items() if name
+    }
+
+
+def require_columns(rows: pl.DataFrame, needed: dict[str, str]) -> None:
+    """`needed` maps each column to who asks for it."""
+    present = [column_name(name) for name in rows.columns if name not in (SOURCE, LINE)]
+    for name, asker in needed.items():
+        if name not in present:
+            close = difflib.get_close_matches(name, present, 1)
+            where = rows[SOURCE][0].rpartition(",")[0] if rows.height else "The input"
+            hint = f"Did you mean '{close[0]}'? " if close else ""
+            raise CrossfieldError(f"{where} has no column '{name}' ({asker}). {hint}It has: {', '.join(present[:50])}.")
+
+
+def read_side_tables(data: Data) -> dict[str, pl.DataFrame]:
+    """The side tables by role, `user` or `item`. The first column of each is its key, named as in the main table."""
+    files = all_files(data)
+    sides = {"user": data.users, "item": data.items}
+    return {role: _read_side(role, side, files[f"{role}s"], data) for role, side in sides.items() if side.path}
+
+
+def _read_side(role: str, side: SideTable, files: list[Path], data: Data) -> pl.DataFrame:
+    column = getattr(data, role)
+    require(column, f"data.{role}s.path needs data.{role}.")
+    key = side.key or column
+    chunks = [cells.as_text(rows) for rows in sources.read(files, side.format, [key, *data.fields])]
+    require(chunks, f"{files[0]} has no rows.")
+    rows = pl.concat(chunks, how="diagonal")
+    require_columns(rows, {key: f"data.{role}s.key"})
+    if (bad := rows[key].is_null() | ~rows[key].is_first_distinct()).any():
+        cells.refuse(rows, bad, key, "is a duplicate or missing key; a side table needs one row for each")
+    return rows.select(pl.col(key).alias(column), pl.exclude(key, SOURCE, LINE))
+
+
+def join_sides(rows: pl.DataFrame, sides: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Adds the columns that the rows do not bring themselves."""
+    for side in sides:
+        key, *others = side.columns
+        if key in rows.columns and (absent := [name for name in others if name not in rows.columns]):
+            own = pl.col(key)
+            spelled = pl.when(own.is_in(side[key].implode())).then(own).otherwise(cells.respelled(own))
+            found = rows.select(spelled.alias(key)).join(side.select(key, *absent), key, "left", maintain_order="left")
+            rows = rows.hstack(found.drop(key))
+    return rows
+
+
+def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Chunks of text with their side columns and targets, each with the name of its given part."""
+    roles = {name: f"data.{role}" for role, name in data.columns.items()}
+    listed = dict.fromkeys(data.fields, "data.fields") | dict.fromkeys(data.ignore, "data.ignore")
+    beside = {name for side in sides for name in side.columns[1:]}
+    kept = [side.drop(data.ignore, strict=False) for side in sides]
+    targets = TargetReader(data.roles, data.decimal)
+    columns: dict[str, str] | None = None
+    for part, files in main_files(data).items():
+        empty = True
+        for raw in sources.read(files, data.format, [*roles, *data.fields]):
+            names = {column_name(name) for name in raw.columns if name not in (SOURCE, LINE)}
+            if columns is None:
+                require_columns(raw, roles | {name: asker for name, asker in listed.items() if name not in beside})
+                clash = sorted(names & beside - set(data.ignore))
+                require(
+                    not clash, f"The main table and a side table both have {clash}; rename one, or set data.ignore."
+                )
+                columns = dict.fromkeys(sorted(names - set(data.ignore) | set(roles)), f"{files[0]} has it")
+            late = sorted(names - {*columns, *data.ignore, *beside}) if part in ("all", "train") else []
+            if may_omit_columns(raw):
+                columns |= dict.fromkeys(late, "")
+            else:
+                require_columns(raw, columns)
+                require(not late, f"{raw[SOURCE][0]} {raw[LINE][0]}: earlier parts lack {late}; add it to data.ignore.")
+            rows = cells.as_text(raw, set(columns))
+            rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in columns if name not in names)
+            empty = False
+            yield part, targets(join_sides(rows.select(SOURCE, LINE, *columns), kept))
+        require(not empty, f"{files[0]} has no rows.")
+
+
+def may_omit_columns(rows: pl.DataFrame) -> bool:
+    """A JSON object leaves out what is missing."""
+    return any(suffix in rows[SOURCE][0].lower() for suffix in (".json", ".ndjson"))

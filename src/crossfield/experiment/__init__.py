@@ -1,0 +1,1 @@
+"""Runs and their records, sweeps, comparison and promotion."""

@@ -1,0 +1,78 @@
+"""What a finished run leaves beside its model: its figures, its record, and its scores on the held-out rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+from pydantic import BaseModel
+
+from crossfield.errors import require
+from crossfield.evaluation import metrics
+from crossfield.schema import Json
+from crossfield.system import files
+
+LEFT_OUT = "left_out.txt"  # in place of runs: why the data does not allow a model
+TRUTH = ("label", "rating", "group", "user", "item", "bias_label", "bias_rating")
+
+
+class RunRecord(BaseModel):
+    """`scores/run.json`. Released versions wrote these keys, so a new one needs a default."""
+
+    name: str  # of the model
+    run_name: str
+    experiment: str
+    config: Json
+    data: Json  # the data set's summary
+    tags: Json
+    train_seconds: float
+    run_id: str | None = None
+    recipe: str = ""  # a digest of the data, settings and code, which the seeds of one model share
+    seed: int = 0
+    refit: bool = False
+    best_epoch: int = 0
+    history: list[dict[str, float]] = []  # each epoch's figures
+    clock: list[tuple[float, float]] = []  # seconds at each epoch's last step, and at its end
+    metrics: Json = {}  # as in metrics.json
+
+
+@dataclass
+class RunFolder:
+    folder: Path  # holds model/, scores/ and metrics.json
+
+    @classmethod
+    def write(
+        cls, folder: Path, record: RunRecord, parts: dict[str, pl.DataFrame], figures: Json | None = None
+    ) -> Self:
+        """`parts` hold the truth, the raw `score` and the predictions. metrics.json comes last: it says "done"."""
+        found = {part: metrics.figures(rows) for part, rows in parts.items()} | (figures or {})
+        found["train_seconds"] = record.train_seconds
+        if record.history:
+            found |= {"best_epoch": record.best_epoch, "epochs": len(record.history)}
+        with files.publishing(folder / "scores", "run.json") as partial:
+            files.write_json(partial / "run.json", record.model_dump() | {"metrics": found})
+            for part, rows in parts.items():
+                rows.write_parquet(partial / f"{part}.parquet", compression="lz4")
+        files.write_json(folder / "metrics.json", found)
+        return cls(folder)
+
+    @staticmethod
+    def require_writable(folder: Path) -> None:
+        """Checked before training, so that nobody waits for a refusal."""
+        for name, holding in (("model", "model.json"), ("scores", "run.json"), ("refit", "model.json")):
+            files.require_replaceable(folder / name, holding)
+        ours = not (folder / "metrics.json").exists() or (folder / "scores" / "run.json").exists()
+        require(ours, f"{folder / 'metrics.json'} was not written by crossfield; move it, or choose another out.")
+        with files.writing(folder / ".writable") as partial:
+            partial.touch()
+        (folder / ".writable").unlink()
+
+    @cached_property
+    def record(self) -> RunRecord:
+        damaged = files.corrupt_file(self.folder / "scores")
+        require(not damaged, f"{self.folder} is not a finished run: scores/{damaged} is missing or changed.")
+        return RunRecord(**files.read_json(self.folder / "scores" / "run.json"))
+
+    def rows(self, part: str) -> pl.LazyFrame:
+        return pl.scan_parquet(self.folder / "scores" / f"{part}.parquet", glob=False)

@@ -1,0 +1,176 @@
+"""The experiment that runs go to."""
+
+import logging
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+
+from mlflow import MlflowClient, artifacts
+from mlflow.entities import Param
+from mlflow.exceptions import MlflowException
+
+from crossfield.errors import CrossfieldError, require
+from crossfield.experiment.record import RunFolder
+from crossfield.experiment.tracking.location import artifact_root, tracking_uri
+from crossfield.experiment.tracking.runs import HEARTBEAT, HEARTBEAT_SECONDS, OWNER, LiveRun, plain_errors
+from crossfield.schema import Json, flatten
+from crossfield.system import files, owner
+from crossfield.system.console import redact
+from crossfield.system.workspace import Workspace
+
+_LIBRARIES = (
+    "crossfield",
+    "torch",
+    "pytorch-lightning",
+    "numpy",
+    "numba",
+    "polars",
+    "mlflow",
+    "hydra-core",
+    "optuna",
+    "dvc",
+)
+_SILENT_BEATS = 30  # after which a run on another machine counts as dead
+
+
+@contextmanager
+def opened(workspace: Workspace, experiment: str) -> Iterator["Store"]:
+    with plain_errors():
+        yield Store(workspace, experiment)
+
+
+def _client(workspace: Workspace) -> MlflowClient:
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    uri = tracking_uri(workspace)
+    return MlflowClient(uri, uri)
+
+
+class Store:
+    def __init__(self, workspace: Workspace, experiment: str) -> None:
+        self.client, self.name, self.workspace = _client(workspace), experiment, workspace
+        if not self.client.get_experiment_by_name(experiment):
+            place = None
+            if not self.client.tracking_uri.startswith(("http", "databricks")):  # a server keeps artifacts itself
+                folder = artifact_root(workspace) / (re.sub(r"[^\w-]", "_", experiment, flags=re.ASCII))
+                folder.mkdir(parents=True, exist_ok=True)
+                place = folder.as_uri()
+            with suppress(MlflowException):  # another process may have been quicker
+                self.client.create_experiment(experiment, place, {"mlflow.experimentKind": "custom_model_development"})
+        found = self.client.get_experiment_by_name(experiment)
+        if found is None or found.lifecycle_stage != "active":
+            raise CrossfieldError(
+                f"The MLflow experiment '{experiment}' is deleted or cannot be made; set another name."
+            )
+        self.id: str = found.experiment_id
+        self._bury_dead_runs()
+
+    def _bury_dead_runs(self) -> None:
+        for run in self.client.search_runs([self.id], "attributes.status = 'RUNNING'"):
+            if OWNER in run.data.tags:
+                alive = owner.is_alive(run.data.tags[OWNER])
+                silence = time.time() - int(run.data.tags.get(HEARTBEAT, run.info.start_time)) / 1000
+                dead = alive is False or (alive is None and silence > _SILENT_BEATS * HEARTBEAT_SECONDS)
+                # Read again: it may have finished and left since the search.
+                if dead and self.client.get_run(run.info.run_id).info.status == "RUNNING":
+                    self.client.set_terminated(run.info.run_id, "KILLED")
+
+    @contextmanager
+    def run(self, name: str, config: Json, tags: Json, resume: str | None = None) -> Iterator[LiveRun]:
+        """A new run, or the one with the id `resume` if this store has it."""
+        ours = {OWNER: owner.this_process(), HEARTBEAT: str(int(time.time() * 1000))}
+        if resume and self.status(resume):
+            live = LiveRun(self.client, resume, len(self.client.get_metric_history(resume, "epoch_train_loss")))
+            live.tag({**ours})
+            self.client.update_run(resume, "RUNNING")
+        else:
+            tags = {key: redact(str(value)) for key, value in (provenance(self.workspace) | tags | ours).items()}
+            live = LiveRun(self.client, self.client.create_run(self.id, tags=tags, run_name=name).info.run_id)
+        with live.lifetime():
+            if live.id != resume:
+                params = [
+                    (re.sub(r"[^\w./-]", "_", k)[:250], redact(str(v))[:6000]) for k, v in flatten(config).items()
+                ]
+                self.client.log_batch(live.id, params=[Param(*pair) for pair in dict(params).items()])
+            yield live
+
+    def status(self, run_id: str) -> str | None:
+        try:
+            info = self.client.get_run(run_id).info
+        except MlflowException as error:
+            if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                return None
+            raise
+        return info.status if info.lifecycle_stage == "active" else None
+
+    def log_finished(self, scored: RunFolder) -> str:
+        """The id of the run that holds this folder, which is logged now unless it has been."""
+        record = scored.record
+        if record.run_id and self.status(record.run_id) == "FINISHED":
+            return record.run_id
+        mark = files.digest(record.model_dump())
+        for run in self.client.search_runs([self.id], f"tags.record = '{mark}' and attributes.status = 'FINISHED'"):
+            return run.info.run_id
+        with self.run(record.run_name, record.config, record.tags | {"record": mark}, record.run_id) as live:
+            live.results(scored)
+        return live.id
+
+    def register_champion(self, run_id: str) -> str:
+        name = re.sub(r"[^\w.-]", "_", self.name)
+        with suppress(MlflowException):  # it exists already
+            self.client.create_registered_model(name)
+        source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
+        known = self.client.search_model_versions(f"run_id = '{run_id}' and name = '{name}'")
+        registered = known[0] if known else self.client.create_model_version(name, source, run_id)
+        self.client.set_registered_model_alias(name, "champion", registered.version)
+        return f"models:/{name}@champion"
+
+    def find(self, wanted: list[str], query: str) -> list[str]:
+        """The ids of the finished training runs with these ids or names; with none, of all that match the query."""
+        finished = " and ".join(filter(None, ["attributes.status = 'FINISHED'", "tags.kind = 'train'", query]))
+        runs = self.client.search_runs([self.id], finished, max_results=5000)
+        names = {run.info.run_name: run.info.run_id for run in reversed(runs)}  # the latest of each name
+        ids = [names.get(name, name.removeprefix("runs:/").split("/")[0]) for name in wanted]
+        for run_id in ids:
+            require(self.status(run_id) == "FINISHED", f"No finished MLflow run has the id or name '{run_id}'.")
+        return ids or [run.info.run_id for run in runs]
+
+    def download_scores(self, run_id: str, folder: Path) -> RunFolder:
+        has_rows = any(file.path.endswith("test.parquet") for file in self.client.list_artifacts(run_id, "scores"))
+        require(has_rows, f"Run {run_id} has no test scores: it is a trial, a blend or a summary.")
+        folder.mkdir(exist_ok=True)
+        self.client.download_artifacts(run_id, "scores", str(folder))
+        return RunFolder(folder)
+
+
+@cache
+def provenance(workspace: Workspace) -> Json:
+    def git(*arguments: str) -> str:
+        with suppress(FileNotFoundError):
+            done = subprocess.run(["git", *arguments], cwd=workspace.root, capture_output=True, text=True)
+            return done.stdout.strip() if done.returncode == 0 else ""
+        return ""
+
+    tags: Json = {"version.python": python_version()} | {f"version.{name}": version(name) for name in _LIBRARIES}
+    if commit := git("rev-parse", "HEAD"):
+        tags |= {"mlflow.source.git.commit": commit, "git_dirty": bool(git("diff", "HEAD", "--stat", ":!dvc.lock"))}
+    return tags | {"mlflow.source.name": "crossfield", "mlflow.source.type": "LOCAL"}
+
+
+@contextmanager
+def downloaded_model(workspace: Workspace, uri: str) -> Iterator[Path]:
+    with plain_errors(), tempfile.TemporaryDirectory() as folder:
+        store = _client(workspace).tracking_uri
+        uri = f"{uri.rstrip('/')}/model" if re.fullmatch(r"runs:/\w+/?", uri) else uri
+        yield Path(artifacts.download_artifacts(uri, dst_path=folder, tracking_uri=store, registry_uri=store))
+
+
+def bad_request(error: Exception) -> Exception:
+    """The error that makes MLflow's server answer 400 with our message."""
+    return MlflowException.invalid_parameter_value(str(error))

@@ -1,0 +1,60 @@
+"""One trial, in whichever process the launcher gives it. It sees validation rows only."""
+
+import time
+
+import optuna
+from optuna.pruners import BasePruner
+from optuna.trial import TrialState
+
+from crossfield.errors import CrossfieldError
+from crossfield.experiment.run import Job, fitting, tracking
+from crossfield.experiment.tuning.study import handle, open_storage
+from crossfield.settings.run import Run
+from crossfield.system import owner
+from crossfield.system.console import redact, say
+from crossfield.training.loop import Figures
+
+
+def run_trial(run: Run, storage: str | None, pruner: BasePruner, study: str, number: int) -> None:
+    """Tells the study itself, so that a kill of the sweep loses no finished trial."""
+    started = time.perf_counter()
+    shared = optuna.load_study(study_name=study, storage=open_storage(storage, run.workspace), pruner=pruner)
+    if shared.get_trials(deepcopy=False)[number].state.is_finished():  # a launcher may retry a task that it lost
+        return
+    trial, job = handle(shared, number), Job(run)
+    trial.set_user_attr("worker", owner.this_process())
+    metric = f"valid_{fitting.objective(run)}"
+    best = min if shared.direction == optuna.study.StudyDirection.MINIMIZE else max
+    tags = job.tags | {"kind": "trial", "mlflow.parentRunId": shared.user_attrs["run_id"], "trial": number}
+    name = f"{run.model['name']}-trial{number}"
+
+    with job.alone(), tracking.opened(run.workspace, run.experiment) as store:
+        try:
+            with store.run(name, job.config, tags, resume=trial.user_attrs.get("run_id")) as live:
+                trial.set_user_attr("run_id", live.id)
+                reported = len(shared.get_trials(deepcopy=False)[number].intermediate_values)
+
+                def listen(history: list[Figures]) -> bool:
+                    live.follow(history)
+                    if len(history) > reported:
+                        trial.report(best(epoch[metric] for epoch in history), len(history))
+                    return trial.should_prune()
+
+                _, record = job.fitting().fit(listen)
+                kept = record.history[record.best_epoch - 1]
+                live.curves(record.history)
+                figures = {key: value for key, value in kept.items() if key.startswith("valid")}
+                live.measure(figures | {"train_seconds": record.seconds, "epochs": len(record.history)})
+                live.tag({"state": "pruned" if record.pruned else "complete"})
+                if record.pruned:
+                    live.tag({"mlflow.runName": f"{name}-pruned"})
+        except CrossfieldError as error:
+            trial.set_user_attr("error", redact(str(error)))
+            shared.tell(number, state=TrialState.FAIL)
+            say(f"{name} failed: {error}")
+        else:
+            trial.set_user_attr("seconds", {"training": record.seconds, "all": time.perf_counter() - started})
+            shared.tell(number, *((None, TrialState.PRUNED) if record.pruned else (kept[metric],)))
+            ending = "pruned" if record.pruned else "done"
+            say(f"{name}: {ending} after epoch {len(record.history)}, {metric} {kept[metric]:.4f}")
+        job.tidy()

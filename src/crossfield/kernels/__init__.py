@@ -1,0 +1,1 @@
+"""Numba kernels, and the threads that they run on."""

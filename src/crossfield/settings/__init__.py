@@ -1,0 +1,1 @@
+"""The shape of the settings in `conf/`. Their values live there alone."""

@@ -1,0 +1,125 @@
+"""The shape of `conf/data/`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+from crossfield.errors import require
+from crossfield.schema import Kind, column_name
+from crossfield.settings.checking import Section
+
+Name = Annotated[str, AfterValidator(column_name)]
+Names = Annotated[list[Name], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Format(Section):
+    kind: Literal["parquet", "jsonl", "text", "libfm"] | None
+    encoding: str
+    separator: str | None
+    quote: str | None
+    columns: list[str] | None
+    feature_index: str | None
+
+
+class SideTable(Section):
+    path: str | None
+    key: Name | None
+    format: Format
+
+
+class FieldChoice(Section):
+    """A column that the user lists. Null takes the value in `data`."""
+
+    kind: Kind
+    min_count: PositiveInt | None = None
+    hash_buckets: PositiveInt | None = None
+    buckets: Literal["quantile", "log"] | None = None
+    separator: str | None = None
+
+
+Choice = Annotated[FieldChoice, BeforeValidator(lambda choice: {"kind": choice} if isinstance(choice, str) else choice)]
+
+
+class Split(Section):
+    by: Literal["time", "user_time", "last_n", "random"] | None
+    valid: Share
+    test: Share
+    valid_from: str | None
+    test_from: str | None
+    n: PositiveInt
+    seed: NonNegativeInt
+
+
+class Roles(Section):
+    label: Name | None
+    rating: Name | None
+    user: Name | None
+    item: Name | None
+    time: Name | None
+    liked: float | None
+
+    @property
+    def has_label(self) -> bool:
+        return self.label is not None or self.liked is not None
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The column of each role that has one."""
+        return {role: name for role in ("label", "rating", "user", "item", "time") if (name := getattr(self, role))}
+
+
+class Data(Roles):
+    name: str
+    path: str | None
+    file: str | None
+    train: str | None
+    valid: str | None
+    test: str | None
+    format: Format
+    users: SideTable
+    items: SideTable
+    decimal: Literal[".", ","] | None
+    time_format: str | None
+    ignore: Names
+    fields: dict[Name, Choice]
+    calendar: list[Literal["hour", "weekday", "day", "month"]]
+    min_count: PositiveInt
+    hash_buckets: PositiveInt | None
+    buckets: Literal["quantile", "log"]
+    quantiles: PositiveInt
+    list_separator: str
+    split: Split
+
+    @property
+    def roles(self) -> Roles:
+        return Roles(**self.model_dump(include=set(Roles.model_fields)))
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        require(self.path or self.train, "Set data.path, or data.train, data.valid and data.test.")
+        require(self.train or not (self.valid or self.test), "data.valid and data.test need data.train.")
+        require(
+            not (self.path and self.train), "Set data.path or data.train, not both; data=table starts with neither."
+        )
+        require(self.label or self.rating, "Set data.label or data.rating to the column to predict.")
+        require(self.liked is None or self.rating, "data.liked needs data.rating.")
+        require(self.time or not self.calendar, "data.calendar needs data.time.")
+        require(self.split.valid + self.split.test < 1, "data.split.valid and data.split.test leave no training rows.")
+        require(len(set(self.columns.values())) == len(self.columns), f"One column has two roles: {self.columns}.")
+        for name in self.fields:
+            require(name not in (self.label, self.rating, self.time), f"data.fields: '{name}' can never be a field.")
+        for name in filter(None, (self.user, self.item)):
+            require(name not in self.ignore, f"data.ignore: '{name}' is the user or the item; set that role to null.")
+            listed = self.fields.get(name)
+            require(
+                not listed or listed.kind == "categorical", f"data.fields: '{name}' is an id, so it is categorical."
+            )
+        return self

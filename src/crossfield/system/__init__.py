@@ -1,0 +1,1 @@
+"""Plumbing: atomic files, the workspace, process owners, the console."""

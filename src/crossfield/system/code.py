@@ -1,0 +1,55 @@
+"""Digests of source code, which stand for it in cache keys and DVC stages: an installed project has no `src/`."""
+
+import ast
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from crossfield.system import files
+from crossfield.system.workspace import PACKAGE
+
+
+def code_digest(*modules: str, project: Path | None = None) -> str:
+    """Covers these modules and all that they import from crossfield or the project. Nothing is imported for it."""
+    found: dict[str, str] = {}
+    waiting = list(modules)
+    while waiting:
+        module = waiting.pop()
+        if module not in found and (path := source_file(module, project)):
+            found[module] = files.file_digest(path)
+            package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+            for parent, name in _imports(path, package, found[module]):
+                waiting.append(f"{parent}.{name}" if name and source_file(f"{parent}.{name}", project) else parent)
+    return files.digest(found)
+
+
+def source_file(module: str, project: Path | None) -> Path | None:
+    root = PACKAGE.parent if module.partition(".")[0] == PACKAGE.name else project
+    if root is None:
+        return None
+    stem = root.joinpath(*module.split("."))
+    return next((path for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()), None)
+
+
+@cache
+def _imports(path: Path, package: str, digest: str) -> list[tuple[str, str | None]]:
+    """Each import as (module, name taken from it). The digest only keys the cache."""
+    try:
+        statements = list(_statements(ast.parse(path.read_bytes())))
+    except SyntaxError:  # importing the file will report it
+        return []
+    imports: list[tuple[str, str | None]] = []
+    for node in statements:
+        if isinstance(node, ast.Import):
+            imports += [(alias.name, None) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            imports += [(".".join(filter(None, (base, node.module))), alias.name) for alias in node.names]
+    return imports
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield child
+            yield from _statements(child)
