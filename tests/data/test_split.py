@@ -17,9 +17,12 @@ def parts(*overrides):
     return [set(part["rating"].astype(int).tolist()) for part in (dataset.train, dataset.valid, dataset.test)]
 
 
-def test_global_time_is_the_default():
+def test_global_time_is_the_default_and_cuts_at_the_nearest_change_of_moment():
     numbers = [row[0] for row in BY_TIME]
-    assert parts() == [set(numbers[:800]), set(numbers[800:900]), set(numbers[900:])]
+    changes = [n for n in range(1, 1000) if BY_TIME[n][2] != BY_TIME[n - 1][2]]
+    test = min(changes, key=lambda n: abs(n - 900))
+    valid = min(changes, key=lambda n: abs(n - (test - 100)))
+    assert parts() == [set(numbers[:valid]), set(numbers[valid:test]), set(numbers[test:])]
 
 
 def test_cut_off_dates():

@@ -9,18 +9,30 @@ from crossfield.errors import require
 from crossfield.schema import Array
 from crossfield.settings.data import Data
 
+# To hold whole moments, a part may shrink to this share of its size, or grow by this share of all rows.
+_LEAST_SHARE, _MOST_EXTRA = 0.25, 0.29
+
 
 def method(data: Data) -> str:
     return data.split.by or ("time" if data.time else "random")
 
 
-def assign(data: Data, given: dict[str, int], time: Array | None, user: Array | None) -> Array:
-    """`given` holds the row count of each source, in order. The parts that are not given are cut from the first."""
+def assign(
+    data: Data, given: dict[str, int], time: Array | None, user: Array | None, originals: Array | None = None
+) -> Array:
+    """Each row's part. The parts that are not given are cut from the first source.
+
+    `given` holds the row count of each source, in order. A copy goes where its row in `originals` goes.
+    """
     rows = next(iter(given.values()))
     cut = {part: part not in given for part in ("valid", "test")}
     parts = np.zeros(rows, np.int8)
     if any(cut.values()):
-        parts = _cut(data, rows, cut, None if time is None else time[:rows], None if user is None else user[:rows])
+        events = slice(rows) if originals is None else np.flatnonzero(originals[:rows] == np.arange(rows))
+        time, user = (None if values is None else values[events] for values in (time, user))
+        parts[events] = _cut(data, len(parts[events]), cut, time, user)
+        if originals is not None:
+            parts = parts[originals[:rows]]
     later = [np.full(given[part], number, np.int8) for number, part in ((1, "valid"), (2, "test")) if part in given]
     return np.concatenate([parts, *later])
 
@@ -38,9 +50,15 @@ def _cut(data: Data, rows: int, cut: dict[str, bool], time: Array | None, user: 
         if time is None:  # a log is written in order
             require(not dated, "Cut-off dates need data.time.")
             return _tail(rows, valid, test)
-        in_test = _since(time, split.test_from, data) if split.test_from else _latest(time, _count(rows, test))
-        held_out = int(in_test.sum()) + _count(rows, valid)
-        in_either = _since(time, split.valid_from, data) if split.valid_from else _latest(time, held_out)
+        if split.test_from:
+            in_test = _since(time, split.test_from, data)
+        else:
+            in_test = _latest(time, _count(rows, test), rows, split.seed)
+        if split.valid_from:
+            in_either = _since(time, split.valid_from, data)
+        else:
+            in_either = in_test.copy()
+            in_either[~in_test] = _latest(time[~in_test], _count(rows, valid), rows, split.seed)
         return np.where(in_test & cut["test"], np.int8(2), (in_either & cut["valid"]).astype(np.int8))
     require(time is not None and user is not None, f"data.split.by={by} needs data.user and data.time.")
     size, from_end = pl.len().over("user"), pl.col("from_end")
@@ -75,14 +93,20 @@ def _tail(rows: int, valid: float, test: float) -> Array:
     return np.repeat(np.arange(3, dtype=np.int8), [rows - sum(sizes), *sizes])
 
 
-def _latest(time: Array, count: int) -> Array:
-    """Marks the `count` latest rows; ties keep file order."""
-    if count == 0:
-        return np.zeros(len(time), bool)
-    position = max(len(time) - count, 0)
-    edge = np.partition(time, position)[position]
-    latest = time > edge
-    latest[np.flatnonzero(time == edge)[int(latest.sum()) - count :]] = True
+def _latest(time: Array, count: int, rows: int, seed: int) -> Array:
+    """Marks about the `count` latest times, cutting between moments unless that is far from `count`.
+
+    A moment that has to be cut is cut at random, since a file may list its clicks first.
+    """
+    if count == 0 or count >= len(time):
+        return np.full(len(time), count > 0)
+    edge = np.partition(time, len(time) - count)[len(time) - count]
+    latest, tied = time > edge, np.flatnonzero(time == edge)
+    later = int(np.count_nonzero(latest))
+    most = count + min(_MOST_EXTRA * rows, (len(time) - count) * 2 / 3)
+    sizes = [size for size in (later + len(tied), later) if _LEAST_SHARE * count <= size < most]
+    size = min(sizes, key=lambda size: abs(size - count), default=count)
+    latest[np.random.default_rng(seed).choice(tied, size - later, replace=False)] = True
     return latest
 
 

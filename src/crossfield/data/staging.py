@@ -3,28 +3,33 @@
 import math
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from crossfield.data import split
+from crossfield.data import copies, split
 from crossfield.data.parallel import read_ahead
 from crossfield.data.reading import times
-from crossfield.data.reading.cells import LINE, SOURCE
+from crossfield.data.reading.cells import IGNORED, LINE, SOURCE
 from crossfield.data.reading.table import read_table
+from crossfield.data.reading.targets import LABEL, RATING
 from crossfield.errors import require
 from crossfield.schema import PARTS, Array
 from crossfield.settings.data import Data
 from crossfield.system.console import progress
 
-TIME, PART = "_time", "_part"
+TIME, PART, COPY = "_time", "_part", "_copy"
 _SAMPLE_CELLS = 2_000_000
+_WELL_MIXED = 1000  # changes of outcome from one row to the next
 
 
 class Staged:
-    """Each chunk has a file of its text and targets, and one of its times and parts."""
+    """Each chunk has a file of its text and targets, and one of its times, its parts and which rows are copies.
+
+    Reading ends after `limit` rows, or later if their outcomes are sorted or hardly vary.
+    """
 
     def __init__(
         self, data: Data, sides: Collection[pl.DataFrame], folder: Path, refit: bool = False, limit: float = math.inf
@@ -33,14 +38,8 @@ class Staged:
         self.heights: list[int] = []
         self.schema: dict[str, pl.DataType] = {}  # later chunks of JSON Lines may bring new columns
         folder.mkdir()
-        given: Counter[str] = Counter()
-        for part, rows in progress(read_table(data, sides), "reading"):
-            rows.write_parquet(self._file("text", len(self.heights)), compression="lz4", statistics=False)
-            self.schema |= rows.schema
-            self.heights.append(rows.height)
-            given[part] += rows.height
-            if given.total() >= limit:
-                break
+        given = self._write_text(data, sides, limit)
+        originals = self._find_originals(data, sides, given)
 
         self.time_format = data.time_format
         time = user = None
@@ -49,7 +48,9 @@ class Staged:
             time = self._gather(times.read(rows, data.time, self.time_format) for rows in self._text(data.time))
         if data.user and split.method(data) in ("user_time", "last_n"):
             user = self._gather(rows[data.user].hash().reinterpret(signed=True).abs() for rows in self._text(data.user))
-        parts = split.assign(data, given, time, user)
+        parts = split.assign(data, given, time, user, originals)
+        is_copy = np.zeros(len(parts), bool) if originals is None else originals != np.arange(len(parts))
+        self.copies = int(np.count_nonzero(is_copy))  # rows that repeat the event of an earlier row
         if refit:
             parts[parts == 1] = 0
         members = {part: parts == number for number, part in enumerate(PARTS) if not (refit and part == "valid")}
@@ -63,8 +64,45 @@ class Staged:
             require(size, f"The split by {split.method(data)} leaves no {part} rows of {len(parts):,}; see data.split.")
         for chunk, end in enumerate(np.cumsum(self.heights)):
             span = slice(end - self.heights[chunk], end)
-            marks = {PART: parts[span]} | ({} if time is None else {TIME: time[span]})
+            marks = {PART: parts[span], COPY: is_copy[span]} | ({} if time is None else {TIME: time[span]})
             pl.DataFrame(marks).write_parquet(self._file("marks", chunk), compression="lz4")
+
+    def _write_text(self, data: Data, sides: Collection[pl.DataFrame], limit: float) -> Counter[str]:
+        """Writes the chunks, and returns the row count of each given part."""
+        given: Counter[str] = Counter()
+        changes = 0
+        for part, rows in progress(read_table(data, sides), "reading"):
+            rows.write_parquet(self._file("text", len(self.heights)), compression="lz4", statistics=False)
+            self.schema |= rows.schema
+            self.heights.append(rows.height)
+            given[part] += rows.height
+            outcome = next((rows[name] for name in (LABEL, RATING) if name in rows.columns), None)
+            changes += _WELL_MIXED if outcome is None else int((outcome != outcome.shift()).sum())
+            if given.total() >= limit and changes >= _WELL_MIXED:
+                break
+        return given
+
+    def _find_originals(self, data: Data, sides: Collection[pl.DataFrame], given: Counter[str]) -> Array | None:
+        """Each row's first copy. Ignored columns count at first, and then not, since an export may number its rows."""
+        beside = {name for side in sides for name in side.columns[1:]}
+        outcome = [name for name in (data.label, data.rating) if name]
+        others = [name for name in self.schema if not name.startswith("_") and name not in (*beside, *outcome)]
+        groups = [outcome, *([name] for name in others)]
+        whole, originals = self._gather(self._hashes([*outcome, *others]), np.uint64), None
+        if IGNORED in self.schema:
+            with_ignored = self._gather(self._hashes([IGNORED]), np.uint64)
+            with_ignored += whole
+            originals = copies.find_originals(with_ignored, [*groups, [IGNORED]], self._hashes)
+            del with_ignored
+        if originals is None:
+            originals = copies.find_originals(whole, groups, self._hashes)
+        copies.require_apart(given, whole, originals)
+        return originals
+
+    def _hashes(self, columns: Sequence[str]) -> Iterator[Array]:
+        for chunk in range(len(self.heights)):
+            text = pl.scan_parquet(self._file("text", chunk), glob=False, schema=self.schema, missing_columns="insert")
+            yield copies.row_hashes(text.select(pl.selectors.by_name(LINE, *columns)).collect(), columns)
 
     def _file(self, kind: str, chunk: int) -> Path:
         return self.folder / f"{kind}-{chunk}.parquet"
@@ -78,30 +116,45 @@ class Staged:
         for chunk in range(len(self.heights)):
             yield pl.read_parquet(self._file("text", chunk), columns=[SOURCE, LINE, column], glob=False)
 
-    def _gather(self, pieces: Iterator[pl.Series]) -> Array:
-        whole, start = np.empty(sum(self.heights), np.int64), 0
+    def _gather(self, pieces: Iterator[pl.Series | Array], dtype: type = np.int64) -> Array:
+        whole: Array = np.empty(sum(self.heights), dtype)
+        start = 0
         for piece in pieces:
-            whole[start : start + len(piece)] = piece.to_numpy()
+            whole[start : start + len(piece)] = np.asarray(piece)
             start += len(piece)
         return whole
 
     def part(self, name: str) -> pl.LazyFrame:
-        return self._scan(range(len(self.heights))).filter(pl.col(PART) == PARTS.index(name))
+        """The rows of a part, with each event once, so that copies do not make a rare value look frequent."""
+        return self._scan(range(len(self.heights))).filter(pl.col(PART) == PARTS.index(name), ~pl.col(COPY))
 
     def chunks(self, label: str) -> Iterator[pl.DataFrame]:
+        """All rows, copies too, in source order."""
         numbers = progress(range(len(self.heights)), label)
         return read_ahead(self._scan(range(chunk, chunk + 1)).collect() for chunk in numbers)
 
-    def sample(self) -> pl.DataFrame:
-        """Training rows from all through the table; which ones depends on nothing but their number."""
-        train, rows = self.part("train"), self.sizes["train"]
-        wanted = min(_SAMPLE_CELLS // len(train.collect_schema()), 200_000)
+    def sample(self, balanced: bool = False) -> pl.DataFrame:
+        """Training rows from all through the table, with each event once.
+
+        They are drawn uniformly, unless `balanced`: then all rows of the rarer label are kept, up to half the sample.
+        """
+        train = self.part("train")
+        rows = train.select(pl.len()).collect(engine="streaming").item() if self.copies else self.sizes["train"]
+        # The hidden columns that only find copies take no room from the sample.
+        wanted = min(_SAMPLE_CELLS // len(set(train.collect_schema()) - {COPY, IGNORED}), 200_000)
         if rows <= wanted:
             return train.collect()
-        picks = np.sort(np.random.default_rng(0).choice(rows, wanted, replace=False))
+        rng = np.random.default_rng(0)
+        if balanced and LABEL in self.schema:
+            positive = train.select(pl.col(LABEL) == 1).collect(engine="streaming").to_series().to_numpy()
+            rare, common = sorted((np.flatnonzero(positive), np.flatnonzero(~positive)), key=len)
+            rare = rng.choice(rare, min(len(rare), wanted // 2), replace=False)
+            picks = np.sort(np.concatenate([rare, rng.choice(common, wanted - len(rare), replace=False)]))
+        else:
+            picks = np.sort(rng.choice(rows, wanted, replace=False))
         pieces, start = [], 0
         for chunk in self.chunks("sampling"):
-            training = (chunk[PART] == 0).arg_true()
+            training = ((chunk[PART] == 0) & ~chunk[COPY]).arg_true()
             low, high = np.searchsorted(picks, [start, start + len(training)])
             picked = chunk[training.gather(picks[low:high] - start)]
             # The round trip lets go of the chunk's text, which a selection would keep alive.

@@ -9,6 +9,7 @@ from crossfield.schema import column_name
 
 # Every frame says where its rows came from. A cleaned column name never starts with an underscore.
 SOURCE, LINE = "_source", "_line"
+IGNORED = "_ignored"  # a hash of the cells that data.ignore leaves out
 LIST_MARK = "\x1f"  # ends each value of a cell that came as a real list
 
 _LABELS = {
@@ -128,6 +129,17 @@ def to_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     else:
         cell = pl.when(cell.str.contains(_THOUSANDS_COMMA)).then(cell.str.replace_all(",", "")).otherwise(cell)
     return cells.to_frame().select(cell.cast(pl.Float64, strict=False).fill_nan(None)).to_series()
+
+
+def plain_numbers(cells: pl.Series, mark: str | None) -> pl.Series:
+    """Reads each cell by itself, and gives null where it is no number.
+
+    `mark` decides the cells that can be read either way. Without one, `1.234` has a decimal point and `1,234` is null.
+    """
+    values = to_numbers(cells, mark or ".")
+    if values.null_count() > cells.null_count():
+        values = values.fill_null(to_numbers(cells, "." if mark == "," else ","))
+    return values if mark else values.set(cells.str.contains(_COULD_BE_THOUSANDS).fill_null(False), None)
 
 
 def numbers(rows: pl.DataFrame, column: str, decimal: str | None, hint: str, commas: bool = False) -> pl.Series:

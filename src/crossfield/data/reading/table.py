@@ -6,8 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
+from crossfield.data.copies import row_hashes
 from crossfield.data.reading import cells, sources
-from crossfield.data.reading.cells import LINE, SOURCE
+from crossfield.data.reading.cells import IGNORED, LINE, SOURCE
 from crossfield.data.reading.targets import TargetReader
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import PARTS, column_name
@@ -101,8 +102,12 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[tuple[st
                 require(not late, f"{raw[SOURCE][0]} {raw[LINE][0]}: earlier parts lack {late}; add it to data.ignore.")
             rows = cells.as_text(raw, set(columns))
             rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in columns if name not in names)
+            rows = rows.select(SOURCE, LINE, *columns)
+            if data.ignore:  # an ignored id still tells one event from another
+                ignored = [name for name in raw.columns if column_name(name) in data.ignore]
+                rows = rows.with_columns(pl.Series(IGNORED, row_hashes(raw, set(ignored) - {SOURCE, LINE})))
             empty = False
-            yield part, targets(join_sides(rows.select(SOURCE, LINE, *columns), kept))
+            yield part, targets(join_sides(rows, kept))
         require(not empty, f"{files[0]} has no rows.")
 
 
