@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mlflow.exceptions import MlflowException
+
 from crossfield.errors import CrossfieldError
 from crossfield.serving.model import Model
 from crossfield.serving.storage import read_model
@@ -14,12 +16,10 @@ class _Served:
     model: Model
 
     def predict(self, frame: Any, params: Any = None) -> Any:
-        from crossfield.experiment.tracking import bad_request
-
         try:
             scored = self.model.predict(frame)
         except CrossfieldError as error:
-            raise bad_request(error) from None
+            raise MlflowException.invalid_parameter_value(str(error)) from None
         return scored[self.model.outputs.names]
 
 

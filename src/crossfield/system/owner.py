@@ -2,6 +2,9 @@
 
 import os
 import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -31,3 +34,19 @@ def is_alive(owner: str) -> bool | None:
         return process.status() != psutil.STATUS_ZOMBIE and abs(_started(process) - float(started)) < 2
     except psutil.NoSuchProcess:
         return False
+
+
+@contextmanager
+def heartbeat(beat: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Calls `beat` at this interval while the block runs, which is how other machines tell that it is alive."""
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(seconds):
+            beat()
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()

@@ -1,14 +1,17 @@
 """Optuna as a Hydra sweeper. Hydra imports every plugin at each start, so the slow imports wait until a sweep."""
 
+import io
+import math
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, Override, RangeSweep, Transformer
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobStatus
+from hydra.core.utils import JobReturn
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from hydra.utils import instantiate
@@ -72,30 +75,37 @@ class OptunaSweeper(Sweeper):
         def overrides(params: dict[str, Any]) -> list[str]:
             return [*fixed, *(f"{key}={value}" for key, value in params.items())]
 
-        def launch(study: str, trials: Sequence[Any]) -> list[str | None]:
+        def launch(study: str, trials: Sequence[Any]) -> list[Exception | None]:
             marks = [[f"+trial.study={compose.quoted(study)}", f"+trial.number={trial.number}"] for trial in trials]
             batch = [overrides(trial.params) + mark for trial, mark in zip(trials, marks, strict=True)]
             try:
-                results = self.jobs.launch(batch, initial_job_idx=trials[0].number)
+                return [_error(result) for result in self.jobs.launch(batch, initial_job_idx=trials[0].number)]
             except Exception as error:  # a worker died; the trials that it took along are recorded as failed
-                return [f"{type(error).__name__}: {error}"] * len(trials)
-            return [str(result._return_value) if result.status == JobStatus.FAILED else None for result in results]
+                return [RuntimeError(f"{type(error).__name__}: {error}")] * len(trials)
 
-        sweep = Sweep(
-            compose.to_run(settings),
-            space,
-            self._sampler,
-            self.storage,
-            self.study_name,
-            self.n_trials,
-            self._at_once(),
-        )
-        study = sweep.optimize(launch)
-        best, plain = self._compose(overrides(study.best_params)), self._compose([])
+        run = compose.to_run(settings)
+        Sweep(
+            run=run,
+            space=space,
+            start=_current_point(space, flatten(run.model_dump())),
+            sampler=self._sampler,
+            launch=launch,
+            settings_at=lambda params: self._tuned(overrides(params), list(params)),
+            storage=self.storage,
+            name=self.study_name,
+            best=self.best,
+            n_trials=self.n_trials,
+            n_jobs=self._at_once(),
+        ).optimize()
+
+    def _tuned(self, overrides: list[str], swept: list[str]) -> dict[str, Any]:
+        """What a tuned model's file holds: the model, changes to `fit` and `fm`, and every other swept value."""
+        best, plain = self._compose(overrides), self._compose([])
         changed = {key: {k: v for k, v in best[key].items() if v != plain[key].get(k)} for key in ("fit", "fm")}
-        on_data = OmegaConf.from_dotlist([f"{k.lstrip('+')}={v}" for k, v in study.best_params.items() if "data." in k])
-        sections = {"model": best["model"]} | changed | compose.plain(on_data)
-        sweep.write_best(study, {key: section for key, section in sections.items() if section}, self.best)
+        tuned = OmegaConf.create({"model": best["model"]} | {key: values for key, values in changed.items() if values})
+        for key in (key.lstrip("+") for key in swept):
+            OmegaConf.update(tuned, key, OmegaConf.select(OmegaConf.create(best), key))
+        return cast(dict[str, Any], OmegaConf.to_container(tuned))
 
     def _sampler(self, trial: int) -> Any:
         seed = self.sampler.get("seed")
@@ -107,6 +117,36 @@ class OptunaSweeper(Sweeper):
 
         launcher = self.master.hydra.launcher
         return self.n_jobs or (joblib.effective_n_jobs(launcher.n_jobs) if "n_jobs" in launcher else 1)
+
+
+def _error(result: JobReturn) -> Exception | None:
+    """What a job raised. Hydra gives it only by raising it again, after a line of its own."""
+    try:
+        with redirect_stderr(io.StringIO()):
+            _ = result.return_value
+    except Exception as error:
+        return error
+    return None
+
+
+def _current_point(space: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings as they stand, spelled as the space spells them, as far as it holds them."""
+    from optuna.distributions import CategoricalDistribution
+
+    parser, point = OverridesParser.create(), {}
+    for key, values in space.items():
+        if key.lstrip("+") not in settings:
+            continue
+        current = settings[key.lstrip("+")]
+        if isinstance(values, CategoricalDistribution):  # lists and null are choices in the form of text
+            for choice in values.choices:
+                if parser.parse_override(f"key={choice}").value() == current:
+                    point[key] = choice
+        elif isinstance(current, int | float) and values.low <= current <= values.high:
+            steps = (current - values.low) / values.step if values.step else 0
+            if math.isclose(steps, round(steps), abs_tol=1e-8):
+                point[key] = type(values.low)(current)
+    return point
 
 
 def _distribution(override: Override) -> Any:

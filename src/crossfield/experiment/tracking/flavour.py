@@ -18,6 +18,7 @@ from crossfield.system import files
 
 def write_pyfunc(model: Path, folder: Path, run_id: str) -> None:
     """All but the model itself, which belongs in `data/model`."""
+    folder.mkdir()
     manifest = files.read_json(model / "model.json")
     example, optional = manifest["example"], manifest["optional"]
     # Any type, because an id may come as a number or as text, and a list as a list or as joined text.

@@ -4,12 +4,13 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from filelock import FileLock
 from mlflow.store.db.utils import _initialize_tables
 from sqlalchemy import create_engine
 
-from crossfield.system import files
+from crossfield.system import files, sqlite
 from crossfield.system.workspace import Workspace
 
 _ARTIFACT_COLUMNS = {
@@ -25,10 +26,13 @@ def artifact_root(workspace: Workspace) -> Path:
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    """Creates or mends the SQLite file on the way."""
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{workspace.home / 'mlflow.db'}"
-    if uri.startswith("sqlite:///"):
-        database = Path(uri.removeprefix("sqlite:///"))
+    return _ready(os.environ.get("MLFLOW_TRACKING_URI") or sqlite.url_of(workspace.home / "mlflow.db"), workspace)
+
+
+def _ready(uri: str, workspace: Workspace) -> str:
+    """The store's address from any folder. A SQLite file is created or mended on the way."""
+    uri, database = sqlite.locate(uri, workspace)
+    if database:
         database.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{database}.lock"):
             if not database.exists():
@@ -38,11 +42,23 @@ def tracking_uri(workspace: Workspace) -> str:
     return uri
 
 
+def registry_uri(workspace: Workspace) -> str | None:
+    """None where models are registered in the tracking store."""
+    named = os.environ.get("MLFLOW_REGISTRY_URI")
+    return _ready(named, workspace) if named else None
+
+
+def keeps_artifacts(uri: str) -> bool:
+    """Whether the store places artifacts itself, as servers and hosted services do. A bare database does not."""
+    return urlsplit(uri).scheme.partition("+")[0] not in ("sqlite", "postgresql", "mysql", "mssql", "file", "")
+
+
 def _create(database: Path) -> None:
     """MLflow migrates a new store on first use, and a second process or a kill at that moment would break it."""
     with files.writing(database) as partial:
         partial.unlink(missing_ok=True)
         memory = sqlite3.connect(":memory:")  # hundreds of small transactions are slow on a disk
+        # The public way, opening a store, takes a URL, and so cannot migrate in memory.
         _initialize_tables(create_engine("sqlite://", creator=lambda: memory))
         with closing(memory), closing(sqlite3.connect(partial)) as disk:
             memory.backup(disk)

@@ -12,15 +12,18 @@ from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
 
+from filelock import FileLock
 from mlflow import MlflowClient, artifacts
-from mlflow.entities import Param
+from mlflow.entities import Param, Run
 from mlflow.exceptions import MlflowException
 
 from crossfield.errors import CrossfieldError, require
 from crossfield.experiment.record import RunFolder
-from crossfield.experiment.tracking.location import artifact_root, tracking_uri
-from crossfield.experiment.tracking.runs import HEARTBEAT, HEARTBEAT_SECONDS, OWNER, LiveRun, plain_errors
-from crossfield.schema import Json, flatten
+from crossfield.experiment.tracking import names
+from crossfield.experiment.tracking.errors import plain_errors
+from crossfield.experiment.tracking.location import artifact_root, keeps_artifacts, registry_uri, tracking_uri
+from crossfield.experiment.tracking.runs import HEARTBEAT, HEARTBEAT_SECONDS, OWNER, LiveRun, parameters, status
+from crossfield.schema import Json
 from crossfield.system import files, owner
 from crossfield.system.console import redact
 from crossfield.system.workspace import Workspace
@@ -49,7 +52,7 @@ def opened(workspace: Workspace, experiment: str) -> Iterator["Store"]:
 def _client(workspace: Workspace) -> MlflowClient:
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     uri = tracking_uri(workspace)
-    return MlflowClient(uri, uri)
+    return MlflowClient(uri, registry_uri(workspace) or uri)
 
 
 class Store:
@@ -57,7 +60,7 @@ class Store:
         self.client, self.name, self.workspace = _client(workspace), experiment, workspace
         if not self.client.get_experiment_by_name(experiment):
             place = None
-            if not self.client.tracking_uri.startswith(("http", "databricks")):  # a server keeps artifacts itself
+            if not keeps_artifacts(self.client.tracking_uri):
                 folder = artifact_root(workspace) / (re.sub(r"[^\w-]", "_", experiment, flags=re.ASCII))
                 folder.mkdir(parents=True, exist_ok=True)
                 place = folder.as_uri()
@@ -85,29 +88,33 @@ class Store:
     def run(self, name: str, config: Json, tags: Json, resume: str | None = None) -> Iterator[LiveRun]:
         """A new run, or the one with the id `resume` if this store has it."""
         ours = {OWNER: owner.this_process(), HEARTBEAT: str(int(time.time() * 1000))}
-        if resume and self.status(resume):
-            live = LiveRun(self.client, resume, len(self.client.get_metric_history(resume, "epoch_train_loss")))
-            live.tag({**ours})
-            self.client.update_run(resume, "RUNNING")
-        else:
-            tags = {key: redact(str(value)) for key, value in (provenance(self.workspace) | tags | ours).items()}
-            live = LiveRun(self.client, self.client.create_run(self.id, tags=tags, run_name=name).info.run_id)
+        params = parameters(config)
+        resumed = self._resume(resume, ours) if resume and self.status(resume) else None
+        live = resumed or self._create(provenance(self.workspace) | tags | names.name_tags(name) | ours, params)
         with live.lifetime():
-            if live.id != resume:
-                params = [
-                    (re.sub(r"[^\w./-]", "_", k)[:250], redact(str(v))[:6000]) for k, v in flatten(config).items()
-                ]
-                self.client.log_batch(live.id, params=[Param(*pair) for pair in dict(params).items()])
+            if not resumed:
+                self.client.log_batch(live.id, params=[Param(*pair) for pair in params.items()])
             yield live
 
+    def _create(self, tags: Json, params: dict[str, str]) -> LiveRun:
+        tags = {key: redact(str(value)) for key, value in tags.items()}
+        with FileLock(self.workspace.cache("locks") / "run-names"):
+            name = names.free_name(self.client, self.id, tags, params)
+            return LiveRun(self.client, self.client.create_run(self.id, tags=tags, run_name=name).info.run_id, name)
+
+    def _resume(self, run_id: str, tags: Json) -> LiveRun:
+        run = self.client.get_run(run_id)
+        curve = next((key for key in run.data.metrics if key.startswith("epoch_")), None)
+        epochs = len(self.client.get_metric_history(run_id, curve)) if curve else 0
+        live = LiveRun(self.client, run_id, run.info.run_name, epochs)
+        live.tag(tags)
+        if "error" in run.data.tags:
+            self.client.delete_tag(run_id, "error")
+        self.client.update_run(run_id, "RUNNING")
+        return live
+
     def status(self, run_id: str) -> str | None:
-        try:
-            info = self.client.get_run(run_id).info
-        except MlflowException as error:
-            if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-                return None
-            raise
-        return info.status if info.lifecycle_stage == "active" else None
+        return status(self.client, run_id)
 
     def log_finished(self, scored: RunFolder) -> str:
         """The id of the run that holds this folder, which is logged now unless it has been."""
@@ -132,14 +139,28 @@ class Store:
         return f"models:/{name}@champion"
 
     def find(self, wanted: list[str], query: str) -> list[str]:
-        """The ids of the finished training runs with these ids or names; with none, of all that match the query."""
-        finished = " and ".join(filter(None, ["attributes.status = 'FINISHED'", "tags.kind = 'train'", query]))
-        runs = self.client.search_runs([self.id], finished, max_results=5000)
-        names = {run.info.run_name: run.info.run_id for run in reversed(runs)}  # the latest of each name
-        ids = [names.get(name, name.removeprefix("runs:/").split("/")[0]) for name in wanted]
-        for run_id in ids:
-            require(self.status(run_id) == "FINISHED", f"No finished MLflow run has the id or name '{run_id}'.")
-        return ids or [run.info.run_id for run in runs]
+        """The ids of the finished runs with these names, ids or starts of ids.
+
+        With none wanted, those of all training runs that match the query. A blend is not a training run.
+        """
+        finished = " and ".join(filter(None, ["attributes.status = 'FINISHED'", query]))
+        runs = names.search_all(self.client, self.id, finished if wanted else f"{finished} and tags.kind = 'train'")
+        if wanted:
+            return [self._identify(name, runs) for name in wanted]
+        # The first release tagged its blends as training runs.
+        return [run.info.run_id for run in runs if run.data.params.get("model.name") != "blend"]
+
+    def _identify(self, wanted: str, runs: list[Run]) -> str:
+        """A base name means its latest run, although the first of them goes by that very name."""
+        for run in runs:
+            if wanted in (names.base_name(run), run.info.run_name):
+                return run.info.run_id
+        start = wanted.removeprefix("runs:/").split("/")[0]
+        ids = [run.info.run_id for run in runs if start and run.info.run_id.startswith(start)]
+        require(len(ids) < 2, f"The ids of {len(ids)} runs start with '{start}'; give more of it.")
+        elsewhere = not ids and re.fullmatch(r"[\w-]+", start) and self.status(start) == "FINISHED"  # other experiments
+        require(ids or elsewhere, f"No finished MLflow run has the id or name '{wanted}'.")
+        return ids[0] if ids else start
 
     def download_scores(self, run_id: str, folder: Path) -> RunFolder:
         has_rows = any(file.path.endswith("test.parquet") for file in self.client.list_artifacts(run_id, "scores"))
@@ -167,10 +188,6 @@ def provenance(workspace: Workspace) -> Json:
 def downloaded_model(workspace: Workspace, uri: str) -> Iterator[Path]:
     with plain_errors(), tempfile.TemporaryDirectory() as folder:
         store = _client(workspace).tracking_uri
+        registry = registry_uri(workspace) or store
         uri = f"{uri.rstrip('/')}/model" if re.fullmatch(r"runs:/\w+/?", uri) else uri
-        yield Path(artifacts.download_artifacts(uri, dst_path=folder, tracking_uri=store, registry_uri=store))
-
-
-def bad_request(error: Exception) -> Exception:
-    """The error that makes MLflow's server answer 400 with our message."""
-    return MlflowException.invalid_parameter_value(str(error))
+        yield Path(artifacts.download_artifacts(uri, dst_path=folder, tracking_uri=store, registry_uri=registry))

@@ -6,108 +6,164 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import optuna
 import yaml
-from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from crossfield.errors import require
-from crossfield.experiment.run import Job, fitting, tracking
-from crossfield.experiment.tuning.study import Space, claim, handle, open_storage
-from crossfield.schema import Json, flatten
+from crossfield.experiment import tracking
+from crossfield.experiment.run import Job, fitting
+from crossfield.experiment.tuning import released
+from crossfield.experiment.tuning.study import SILENCE_SECONDS, Space, Trials, heartbeat, open_storage
+from crossfield.schema import Json
 from crossfield.settings.run import Run
-from crossfield.system import files, owner
-from crossfield.system.console import redact, say
+from crossfield.system import files
+from crossfield.system.console import say
 
-Launch = Callable[[str, list[optuna.Trial]], list[str | None]]  # runs trials of a study, and gives each one's error
+_PATIENCE_SECONDS = 600  # with a tracking server that is away
+_RETRY_SECONDS = 3
 
 
 @dataclass
 class Sweep:
     run: Run  # the settings that stay fixed
     space: Space
+    start: Json  # the first trial: the settings as they stand, so that the best is never worse than they are
     sampler: Callable[[int], BaseSampler]
+    launch: Callable[[str, list[optuna.Trial]], list[Exception | None]]  # runs a study's trials; gives their errors
+    settings_at: Callable[[Json], Json]  # a trial's values as the contents of a model's config file
     storage: str | None
     name: str | None
+    best: str | None  # where the best settings go
     n_trials: int
     n_jobs: int
 
-    def optimize(self, launch: Launch) -> optuna.Study:
+    def optimize(self) -> None:
+        self._require_one_process()
         job = Job(self.run)  # prepares the data, once for all trials
+        with tracking.opened(self.run.workspace, self.run.experiment) as store:
+            trials = self._open_study(job, store)
+        deadlines: dict[int, float] = {}  # by the count of finished trials, so that progress renews the patience
+        while True:
+            try:
+                return self._run_tracked(job, trials)
+            except tracking.StoreAwayError as error:
+                done = sum(trial.state.is_finished() for trial in trials.study.get_trials(deepcopy=False))
+                if done not in deadlines:
+                    deadlines[done] = time.monotonic() + _PATIENCE_SECONDS
+                    say(f"{error}\nWaiting up to {_PATIENCE_SECONDS // 60} minutes for MLflow.")
+                require(time.monotonic() < deadlines[done], f"{error}\nThe same command continues the sweep.")
+                time.sleep(_RETRY_SECONDS)
+
+    def _require_one_process(self) -> None:
+        """Every rank would run the sweep, claim a trial of its own, and share gradients with the others."""
+        trainer = self.run.trainer
+        devices = trainer.get("devices", 1)
+        one_device = len(devices) == 1 if isinstance(devices, list) else str(devices) == "1"
+        one_device |= devices == "auto" and trainer.get("accelerator") == "cpu"
+        plain = trainer.get("strategy", "auto") in ("auto", "single_device") and trainer.get("num_nodes", 1) == 1
+        swept = {key.lstrip("+") for key in self.space} & {"trainer.strategy", "trainer.devices", "trainer.num_nodes"}
+        require(
+            one_device and plain and not swept,
+            "A sweep trains each trial in one process, so it cannot use trainer=ddp or several devices. "
+            "To run trials side by side, use hydra/launcher=joblib, ray or slurm.",
+        )
+
+    def _config(self, job: Job) -> Json:
+        return job.config | {"search": {name: str(values) for name, values in self.space.items()}}
+
+    def _open_study(self, job: Job, store: tracking.Store) -> Trials:
         metric = fitting.objective(self.run)
+        maximize = str(job.tags.get("higher_is_better", metric == "auc")) == "True"
+        direction = StudyDirection.MAXIMIZE if maximize else StudyDirection.MINIMIZE
         space = {name: optuna.distributions.distribution_to_json(values) for name, values in self.space.items()}
         identity = files.digest(job.recipe, self.run.seed, space)[:10]
-        study = optuna.create_study(
-            storage=open_storage(self.storage, self.run.workspace),
-            study_name=self.name or f"{self.run.model['name']}-{self.run.data.name}-{identity}",
-            direction="minimize" if metric == "rmse" else "maximize",
-            load_if_exists=True,
-        )
-        same = study.user_attrs.get("identity", identity) == identity
-        require(same, f"The study '{study.study_name}' has other data, settings or another space; choose another name.")
-        study.set_user_attr("identity", identity)
-        if not study.trials:  # the settings as they stand go first, so that the best is never worse than they are
-            current = flatten(job.config)
-            study.enqueue_trial({key: current[key] for key in self.space if _allows(self.space[key], current.get(key))})
+        name = self.name or f"{self.run.model['name']}-{self.run.data.name}-{identity}"
+        storage = open_storage(self.storage, self.run.workspace)
+        study = optuna.create_study(storage=storage, study_name=name, direction=direction, load_if_exists=True)
 
-        config = job.config | {"search": {name: str(values) for name, values in self.space.items()}}
+        known, difference = study.user_attrs, None
+        released_metric = "auc" if study.direction == StudyDirection.MAXIMIZE else "rmse"
+        if "identity" in known and "metric" not in known:  # the first release did not record the metric
+            difference = released.difference(store, known.get("run_id"), self._config(job), self.run.data)
+            difference = difference or (f"it chose by {released_metric}" if metric != released_metric else None)
+        elif known.get("identity", identity) != identity or study.direction != direction:
+            difference = "it has other data, settings, code or another space"
+        require(not difference, f"The study '{name}' cannot go on: {difference}. Choose another name.")
+        study.set_user_attr("metric", metric)
+        study.set_user_attr("identity", identity)
+        if not study.trials:
+            study.enqueue_trial(self.start)
+        return Trials(study, storage, self.run.workspace)
+
+    def _run_tracked(self, job: Job, trials: Trials) -> None:
+        """Does whatever is left to do, under the parent run. After a tracking error it can be called again."""
+        study, metric = trials.study, fitting.objective(self.run)
+        name = f"sweep-{self.run.model['name']}-{self.run.data.name}"
         tags = job.tags | {"kind": "sweep", "study": study.study_name}
-        name, resume = f"sweep-{self.run.model['name']}-{self.run.data.name}", study.user_attrs.get("run_id")
         with (
             tracking.opened(self.run.workspace, self.run.experiment) as store,
-            store.run(name, config, tags, resume) as parent,
+            store.run(name, self._config(job), tags, study.user_attrs.get("run_id")) as parent,
         ):
             study.set_user_attr("run_id", parent.id)
-            self._run_trials(study, launch)
+            parent.log_data(self.run.data.name, job.dataset.summary)
+            self._run_trials(trials)
             states = [trial.state for trial in study.trials]
             errors = dict.fromkeys(trial.user_attrs["error"] for trial in study.trials if "error" in trial.user_attrs)
             require(TrialState.COMPLETE in states, f"No trial of {len(states)} finished. {' '.join(list(errors)[:3])}")
+            file = self._write_best(study)
             counts = {state: states.count(TrialState[state.upper()]) for state in ("complete", "pruned", "fail")}
             parent.measure({f"valid_{metric}": study.best_value} | {f"trials_{key}": n for key, n in counts.items()})
-            parent.tag({f"best.{name}": value for name, value in study.best_params.items()})
+            parent.tag({f"best.{key.lstrip('+')}": value for key, value in study.best_params.items()})
+            parent.upload(file)
             _log_plots(study, parent)
         say("{}: {complete} trials complete, {pruned} pruned, {fail} failed.".format(study.study_name, **counts))
         say(f"Best validation {metric}: {study.best_value:.4f}, in trial {study.best_trial.number}.")
-        return study
+        if not self.best:
+            tuned = file.stem
+            say(f"Wrote {file}. Use it with `crossfield train model={tuned}`, or list {tuned} in conf/pipeline.yaml.")
 
-    def _run_trials(self, study: optuna.Study, launch: Launch) -> None:
+    def _run_trials(self, trials: Trials) -> None:
+        waiting = False
         while True:
-            trials = claim(study, self.space, self.sampler, self.n_trials, self.n_jobs, self.run.workspace)
-            if not trials:
-                running = study.get_trials(states=[TrialState.RUNNING])
-                owners = [trial.user_attrs.get(key) for trial in running for key in ("sweep", "worker")]
-                if not any(owner.is_alive(name) for name in owners if name):
-                    return
-                time.sleep(1)  # another sweep on this machine is finishing the last trials
-                continue
-            for trial, error in zip(trials, launch(study.study_name, trials), strict=True):
-                if not study.get_trials(deepcopy=False)[trial.number].state.is_finished():
-                    handle(study, trial.number).set_user_attr("error", redact(str(error)))
-                    study.tell(trial.number, state=TrialState.FAIL)
-                    say(f"Trial {trial.number} failed: {error}")
+            if claimed := trials.claim(self.space, self.sampler, self.n_trials, self.n_jobs):
+                self._run_batch(trials, claimed)
+            elif not trials.running():
+                return
+            else:
+                if not waiting:
+                    say(f"Waiting for another sweep's trials. One that is silent for {SILENCE_SECONDS} s resumes here.")
+                waiting = True
+                time.sleep(1)
 
-    def write_best(self, study: optuna.Study, settings: Json, path: str | None) -> None:
-        """`settings` become a model's config file, which can carry `fit` and `fm` too."""
+    def _run_batch(self, trials: Trials, claimed: list[optuna.Trial]) -> None:
+        with heartbeat(*claimed):
+            errors = self.launch(trials.study.study_name, claimed)
+        untracked = None
+        for trial, error in zip(claimed, errors, strict=True):
+            if trials[trial.number].state.is_finished():
+                continue
+            if isinstance(error, tracking.TrackingError):  # no fault of the trial's settings
+                trials.release(trial.number)
+                untracked = error
+            else:
+                trials.fail(trial.number, error)
+                say(f"Trial {trial.number} failed: {error}")
+        if untracked:
+            raise untracked
+
+    def _write_best(self, study: optuna.Study) -> Path:
         name = self.run.model["name"].removesuffix("_tuned") + "_tuned"
-        file = Path(path) if path else self.run.workspace.root / "conf" / "model" / f"{name}.yaml"
+        file = Path(self.best) if self.best else self.run.workspace.root / "conf" / "model" / f"{name}.yaml"
+        settings = self.settings_at(study.best_params)
         settings["model"]["name"] = file.stem
-        header = f"# @package _global_\n# Trial {study.best_trial.number} of the study {study.study_name}.\n"
+        header = f"# @package _global_\n# Trial {study.best_trial.number} of the study {study.study_name!r}.\n"
         with files.writing(file) as partial:
             partial.write_text(header + yaml.safe_dump(settings, sort_keys=False), "utf-8")
-        with tracking.opened(self.run.workspace, self.run.experiment) as store:
-            tracking.LiveRun(store.client, study.user_attrs["run_id"]).upload(file)
-        if not path:
-            say(f"Wrote {file}. Use it with `crossfield train model={name}`, or list {name} in conf/pipeline.yaml.")
-
-
-def _allows(values: BaseDistribution, value: Any) -> bool:
-    try:
-        return value is not None and values._contains(values.to_internal_repr(value))
-    except ValueError:
-        return False
+        return file
 
 
 def _log_plots(study: optuna.Study, parent: tracking.LiveRun) -> None:

@@ -7,32 +7,36 @@ from optuna.pruners import BasePruner
 from optuna.trial import TrialState
 
 from crossfield.errors import CrossfieldError
-from crossfield.experiment.run import Job, fitting, tracking
-from crossfield.experiment.tuning.study import handle, open_storage
+from crossfield.experiment import tracking
+from crossfield.experiment.run import Job, fitting
+from crossfield.experiment.tuning.study import Trials, heartbeat, open_storage
 from crossfield.settings.run import Run
 from crossfield.system import owner
-from crossfield.system.console import redact, say
+from crossfield.system.console import say
 from crossfield.training.loop import Figures
 
 
 def run_trial(run: Run, storage: str | None, pruner: BasePruner, study: str, number: int) -> None:
     """Tells the study itself, so that a kill of the sweep loses no finished trial."""
     started = time.perf_counter()
-    shared = optuna.load_study(study_name=study, storage=open_storage(storage, run.workspace), pruner=pruner)
-    if shared.get_trials(deepcopy=False)[number].state.is_finished():  # a launcher may retry a task that it lost
+    database = open_storage(storage, run.workspace)
+    shared = optuna.load_study(study_name=study, storage=database, pruner=pruner)
+    trials = Trials(shared, database, run.workspace)
+    if trials[number].state.is_finished():  # a launcher may retry a task that it lost
         return
-    trial, job = handle(shared, number), Job(run)
+    trial, job = trials.live(number), Job(run)
     trial.set_user_attr("worker", owner.this_process())
     metric = f"valid_{fitting.objective(run)}"
     best = min if shared.direction == optuna.study.StudyDirection.MINIMIZE else max
     tags = job.tags | {"kind": "trial", "mlflow.parentRunId": shared.user_attrs["run_id"], "trial": number}
     name = f"{run.model['name']}-trial{number}"
 
-    with job.alone(), tracking.opened(run.workspace, run.experiment) as store:
+    with heartbeat(trial), job.alone(), tracking.opened(run.workspace, run.experiment) as store:
         try:
             with store.run(name, job.config, tags, resume=trial.user_attrs.get("run_id")) as live:
                 trial.set_user_attr("run_id", live.id)
-                reported = len(shared.get_trials(deepcopy=False)[number].intermediate_values)
+                live.log_data(run.data.name, job.dataset.summary)
+                reported = len(trials[number].intermediate_values)
 
                 def listen(history: list[Figures]) -> bool:
                     live.follow(history)
@@ -47,10 +51,11 @@ def run_trial(run: Run, storage: str | None, pruner: BasePruner, study: str, num
                 live.measure(figures | {"train_seconds": record.seconds, "epochs": len(record.history)})
                 live.tag({"state": "pruned" if record.pruned else "complete"})
                 if record.pruned:
-                    live.tag({"mlflow.runName": f"{name}-pruned"})
+                    live.tag({"mlflow.runName": live.name.removesuffix("-pruned") + "-pruned"})
+        except tracking.TrackingError:
+            raise  # the trial stays open, and resumes once the store is back
         except CrossfieldError as error:
-            trial.set_user_attr("error", redact(str(error)))
-            shared.tell(number, state=TrialState.FAIL)
+            trials.fail(number, error)
             say(f"{name} failed: {error}")
         else:
             trial.set_user_attr("seconds", {"training": record.seconds, "all": time.perf_counter() - started})
