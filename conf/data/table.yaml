@@ -11,6 +11,7 @@ test: null
 label: null
 rating: null
 liked: null  # with no label, a rating of at least this is a click
+unrated: null  # ratings that mean "not rated", whose rows are left out; null: stop at any that is off the scale
 user: null
 item: null
 time: null

@@ -26,7 +26,7 @@ def test_kinds_and_what_is_kept_out(prepared):
     row = pl.int_range(pl.len())
     rows = make_log().with_columns(
         shop=row * 7919 % 900,
-        view_count=row % 300,
+        view_count=3000 // (row * 31 % 300 + 1),
         request=row + 10**6,
         clicked_at=pl.when(click=1).then(row),
         dwell=pl.col("click") * (row + 0.5),

@@ -1,31 +1,124 @@
+"""What `crossfield init --data` makes of a file."""
+
+from pathlib import Path
+
+import numpy as np
 import polars as pl
 import pytest
-from support import make_log
+import yaml
+from support import ROOT, make_log, prepare, table
 
-from crossfield.config import compose
-from crossfield.data.roles import guess_roles
+from crossfield.cli.own_data import describe
+from crossfield.data import roles, sample
+from crossfield.errors import CrossfieldError
 
-LOG = make_log(300)
+LOG = make_log(600)
+CLICKS = LOG.select("user", "item", "click")
+SHUFFLED = LOG.sample(fraction=1, shuffle=True, seed=0)
+WHEN, ROW = pl.from_epoch("time"), pl.int_range(pl.len())
 IDS = {"user": "user", "item": "item"}
+LABELLED = IDS | {"label": "click"}
 CASES = {
     "ratings": (
         LOG.select(userId="user", Movie_ID="item", Stars="rating", timestamp="time"),
         {"user": "userid", "item": "movie_id", "rating": "stars", "liked": 4, "time": "timestamp"},
     ),
     "a date and a time of day": (
-        LOG.select("user", "item", "click", time=pl.lit("12:30"), date=pl.from_epoch("time").dt.date()),
-        IDS | {"label": "click", "time": "date"},
+        LOG.select(*CLICKS.columns, time=pl.lit("12:30"), date=WHEN.dt.date()),
+        LABELLED | {"time": "date"},
     ),
-    "an item's mean stars": (
-        LOG.select("user", "item", "click", pl.mean("rating").over("item").round(2)),
-        IDS | {"label": "click"},
+    "an item's mean stars": (LOG.select(*CLICKS.columns, pl.mean("rating").over("item").round(2)), LABELLED),
+    "a rating that only clicks have": (LOG.select(*CLICKS.columns, pl.when(click=1).then("rating")), LABELLED),
+    "the event's time among others": (
+        SHUFFLED.select(
+            *CLICKS.columns,
+            created_at=WHEN.min().over("user"),
+            date=WHEN.min().over("item").dt.date(),
+            ts=pl.when(click=1).then(WHEN),
+            paid=pl.col("time") * pl.col("click"),
+            seen=WHEN,
+        ),
+        LABELLED | {"time": "seen"},
+    ),
+    "a sign-up date alone": (LOG.select(*CLICKS.columns, since=WHEN.min().over("user")), LABELLED),
+    "milliseconds": (SHUFFLED.select(*CLICKS.columns, t0=pl.col("time") * 1000), LABELLED | {"time": "t0"}),
+    "compact": (LOG.select(*CLICKS.columns, dt=WHEN.dt.to_string("%Y%m%d")), LABELLED | {"time": "dt"}),
+    "words": (LOG.select(*CLICKS.columns, on=WHEN.dt.to_string("%b %d, %Y")), LABELLED | {"time": "on"}),
+    "a duration": (LOG.select(*CLICKS.columns, time="price"), LABELLED),
+    "an id as large as an epoch": (LOG.select(*CLICKS.columns, order_id="time"), LABELLED),
+    "seconds since the log began": (CLICKS.with_columns(time=ROW * 7), LABELLED | {"time": "time"}),
+    "a score beside a label": (
+        LOG.select("user", "item", score="price", has_purchased="click"),
+        IDS | {"label": "has_purchased"},
+    ),
+    "typed headers": (
+        LOG.select(**{"user_id:token": "user", "item_id:token": "item", "rating:float": "rating"}),
+        {"user": "user_id:token", "item": "item_id:token", "rating": "rating:float", "liked": 4},
     ),
 }
+
+
+def described(source, *overrides):
+    config, _ = describe(source, list(overrides), None)
+    return {key: value for key, value in config.items() if key not in ("defaults", "name", "path")}
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_guesses(case):
     rows, expected = CASES[case]
     rows.write_csv("log.csv")
-    form = compose.run_settings(["data=table", "data.path=log.csv", "data.label=x"]).data.format
-    assert guess_roles("log.csv", form, {}) == expected
+    assert described("log.csv") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LOG.select("user", score="price", renewed="click").write_csv(), "data.label=renewed or data.rating=score"),
+        (LOG.select("user", "item", "time").write_csv(), "'user', 'item', 'time'.*positive events alone"),
+        (CLICKS.with_columns(click=ROW % 9, views=ROW % 9 * 20 + 5).write_csv(), "counts out of 'views'"),
+        (LOG.select("user", "item", "rating").write_csv(include_header=False), r"data\.format\.columns"),
+        (CLICKS.write_csv(separator="~"), r"'user~item~click'.*data\.format\.separator"),
+    ],
+    ids=["score or flag", "no label", "counts", "no header", "unknown separator"],
+)
+def test_questions(text, message):
+    Path("log.csv").write_text(text)
+    with pytest.raises(CrossfieldError, match=message):
+        described("log.csv")
+
+
+def test_a_named_rating_gets_its_liked():
+    LOG.select("user", "item", mark=pl.when(ROW % 5 == 0).then(99).otherwise(pl.col("rating") * 2)).write_csv("log.csv")
+    assert described("log.csv", "data.rating=mark", "data.unrated=99")["liked"] == 8
+
+
+def test_a_nested_column_can_be_ignored():
+    CLICKS.with_columns(extra=pl.struct("user", "item")).write_parquet("log.parquet")
+    assert described("log.parquet", "data.ignore=[extra]") == LABELLED | {"ignore": ["extra"]}
+
+
+def test_guesses_are_shown_and_not_written(capsys):
+    LOG.select(*CLICKS.columns, "price", copy="click").write_csv("log.csv")
+    assert described("log.csv") == LABELLED
+    shown = capsys.readouterr().err
+    assert "price: numeric" in shown and "Kept out: 'copy'" in shown
+
+
+def test_a_leak_that_init_could_not_see_is_still_kept_out(monkeypatch):
+    monkeypatch.setattr(roles, "LOOKED_AT", 1000)
+    click = np.arange(80_000) >= 70_000
+    pl.DataFrame({"slot": np.arange(80_000) % 7, "copy": click, "click": click}).write_parquet("sorted.parquet")
+    assert described("sorted.parquet") == {"label": "click"}
+    assert list(prepare(*table("sorted.parquet", "data.label=click")).summary["left_out"]) == ["copy"]
+
+
+@pytest.mark.parametrize("source", ["days", "days/*.csv"])
+def test_a_folder_of_one_file_stays_a_folder(source):
+    Path("days").mkdir(exist_ok=True)
+    CLICKS.write_csv("days/monday.csv")
+    config, places = describe(source, [], None)
+    assert places == {Path("days/monday.csv"): Path(config["path"]) / "monday.csv"}
+
+
+def test_the_sample_is_what_the_template_tracks():
+    assert yaml.safe_load((ROOT / "data.dvc").read_text())["outs"][0]["md5"] == sample.TRACKED

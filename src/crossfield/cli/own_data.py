@@ -12,18 +12,16 @@ import yaml
 from omegaconf import OmegaConf
 
 from crossfield.config import compose
-from crossfield.data import roles
+from crossfield.data import outcomes, roles, summary
 from crossfield.data.features.infer import choose_fields
 from crossfield.data.reading.table import all_files, read_side_tables
 from crossfield.data.staging import Staged
 from crossfield.errors import require
 from crossfield.schema import Json
 from crossfield.settings.checking import parse
-from crossfield.settings.data import Format
+from crossfield.settings.data import Data, Format
 from crossfield.system.console import say
 from crossfield.system.workspace import TEMPLATE
-
-_LOOKED_AT = 500_000  # rows
 
 
 def describe(source: str, overrides: list[str], inside: Path | None) -> tuple[Json, dict[Path, Path]]:
@@ -34,49 +32,55 @@ def describe(source: str, overrides: list[str], inside: Path | None) -> tuple[Js
     settings = compose.plain(compose.load([f"data={preset}", *changes]))
     own: Json = compose.plain(OmegaConf.from_dotlist([word.lstrip("+") for word in changes])).get("data", {})
     if preset == "table":
-        own = (
-            roles.guess_roles(source, parse(Format, settings["data"]["format"], "data.format."), settings["data"]) | own
-        )
-        hint = "name it after the file, as in data.label=COLUMN or data.rating=COLUMN"
-        require(
-            own.get("label") or own.get("rating"), f"No column of {source} is named like a label or a rating; {hint}."
-        )
+        own = roles.guess_roles(source, parse(Format, settings["data"]["format"], "data.format."), own) | own
     settings["data"] |= {key: value for key, value in own.items() if not isinstance(value, dict)} | {"path": source}
     data = compose.to_run(settings).data
 
     if absent := [role for role in ("user", "item", "time") if role not in data.columns]:
         say(f"Found no {' or '.join(absent)} column. If there is one, add it to the config, as `{absent[0]}: COLUMN`.")
 
-    # Cut-off dates may lie beyond the rows that are looked at.
-    undated = data.model_copy(update={"split": data.split.model_copy(update={"valid_from": None, "test_from": None})})
-    with tempfile.TemporaryDirectory() as scratch:
-        staged = Staged(undated, read_side_tables(data).values(), Path(scratch) / "staged", limit=_LOOKED_AT)
-        fields, left_out = choose_fields(staged.sample(), data)
-    kinds = {name: choice.kind for name, choice in fields.items() if name not in (*data.fields, data.user, data.item)}
-    own["fields"] = kinds | own.get("fields", {})
-    if left_out:
-        own["ignore"] = [*data.ignore, *left_out]
-    for name, why in left_out.items():
-        say(f"Kept out: '{name}' {why}. To use it, move it from `ignore` to `fields`.")
+    _show_fields(data)
 
-    found = all_files(data)
-    root = Path(os.path.commonpath([file.resolve().parent for file in found["all"]]))
-    root = (inside / "data").resolve() if inside else root
-    places = {file: Path("data") / file.name for paths in found.values() for file in paths}
-    places |= {file: Path("data") / file.resolve().relative_to(root) for file in found["all"]}
-    if len(found["all"]) == 1:
-        path = places[found["all"][0]]
-    elif inside:
-        path = Path(os.path.relpath(Path(source).resolve(), inside.resolve()))
-    else:  # parts get a folder of their own, apart from any side table
-        places |= {file: Path("data/parts") / file.resolve().relative_to(root) for file in found["all"]}
-        path = Path("data/parts")
-    for key in ("users", "items"):
-        if key in found:
-            own[key] = own.get(key, {}) | {"path": places[found[key][0]].as_posix()}
+    path, places = _places(source, data, inside)
+    for key, side in (("users", data.users), ("items", data.items)):
+        if side.path:
+            own[key] = own.get(key, {}) | {"path": places[all_files(data)[key][0]].as_posix()}
+    if data.format.feature_index:
+        own["format"] = own.get("format", {}) | {"feature_index": places[all_files(data)["index"][0]].as_posix()}
     name = re.sub(r"[^a-z0-9]+", "_", Path(source).name.lower().partition(".")[0]).strip("_") or "own"
     name = f"my_{name}" if (TEMPLATE / "conf" / "data" / f"{name}.yaml").exists() else name
     return {"defaults": [preset], "name": name, "path": path.as_posix()} | own, places
+
+
+def _show_fields(data: Data) -> None:
+    """Shows how the columns are judged. The config gets none of it, since what is listed there is never checked."""
+    # Cut-off dates may lie beyond the rows that are looked at.
+    undated = data.model_copy(update={"split": data.split.model_copy(update={"valid_from": None, "test_from": None})})
+    with tempfile.TemporaryDirectory() as scratch:
+        staged = Staged(undated, read_side_tables(data).values(), Path(scratch) / "staged", limit=roles.LOOKED_AT)
+        outcomes.require_a_scale(staged, data)
+        if sum(staged.sizes.values()) < roles.LOOKED_AT:
+            outcomes.require_varied_ratings(staged, data)
+        fields, left_out = choose_fields(staged, data)
+    say("Fields, as they look now. Each run judges them again on its training rows; data.fields overrules it.")
+    say("\n".join(f"  {name}: {' and '.join(choice.kind for choice in fields[name])}" for name in fields))
+    for line in summary.kept_out(left_out):
+        say(line)
+
+
+def _places(source: str, data: Data, inside: Path | None) -> tuple[Path, dict[Path, Path]]:
+    """The project's data.path, and where each file goes. A folder or a glob stays open to later files."""
+    found, given = all_files(data), Path(source).expanduser()
+    places = {file: Path("data") / file.name for paths in found.values() for file in paths}
+    if inside:
+        places |= {file: file.resolve().relative_to(inside.resolve()) for file in found["all"]}
+        return Path(os.path.relpath(given.resolve(), inside.resolve())), places
+    if given.is_file():
+        return places[found["all"][0]], places
+    folder = Path("data/parts")  # apart from any side table
+    parents = [file.absolute().parent for file in found["all"]]
+    root = given.absolute() if given.is_dir() else Path(os.path.commonpath(parents))
+    return folder, places | {file: folder / file.absolute().relative_to(root) for file in found["all"]}
 
 
 def adopt(folder: Path, data: Json, places: dict[Path, Path]) -> None:

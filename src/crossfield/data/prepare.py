@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from filelock import FileLock
 
-from crossfield.data import catalogue, split, summary
+from crossfield.data import catalogue, outcomes, split, summary
 from crossfield.data.biases import add_bias_scores
 from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.data.dataset import Dataset, Part, PartWriter
@@ -17,7 +17,6 @@ from crossfield.data.features.vocabulary import fit_fields
 from crossfield.data.reading.table import all_files, read_side_tables
 from crossfield.data.reading.targets import LABEL, RATING
 from crossfield.data.staging import PART, TIME, Staged
-from crossfield.errors import require
 from crossfield.schema import PARTS, Json
 from crossfield.settings.data import Data
 from crossfield.system import files
@@ -54,9 +53,11 @@ def prepare(data: Data, folder: Path, refit: bool = False) -> None:
     with files.publishing(folder) as partial:
         sides = read_side_tables(data)
         staged = Staged(data, sides.values(), partial / "staged", refit)
-        _require_two_classes(staged, data)
+        outcomes.require_a_scale(staged, data)
+        outcomes.require_varied_ratings(staged, data)
+        outcomes.require_two_classes(staged, data)
+        choices, left_out = choose_fields(staged, data)
         sample = staged.sample()
-        choices, left_out = choose_fields(sample, data)
         fields, vocabularies = fit_fields(staged.part("train"), staged.sizes["train"], sample, choices, data)
         sides = {role: side.select(name for name in side.columns if name in choices) for role, side in sides.items()}
         encoder = Encoder(data.roles, fields, vocabularies, sides, data.format, data.decimal, staged.time_format)
@@ -85,16 +86,6 @@ def prepare(data: Data, folder: Path, refit: bool = False) -> None:
         }
         files.write_json(partial / "summary.json", description)
     say(summary.as_text(description))
-
-
-def _require_two_classes(staged: Staged, data: Data) -> None:
-    if data.has_label:
-        label = f"'{data.label}'" if data.label else f"'{data.rating}' >= {data.liked:g}"
-        for part in [part for part in staged.sizes if part != "test"]:
-            classes = staged.part(part).select(pl.col(LABEL).unique()).collect(engine="streaming").to_series()
-            require(
-                len(classes) == 2, f"The label {label} has only one class in the {part} rows: all are {classes[0]}."
-            )
 
 
 def _known_users_and_items(staged: Staged, sample: pl.DataFrame, encoder: Encoder) -> dict[str, pl.DataFrame]:

@@ -5,55 +5,159 @@ import re
 
 import polars as pl
 
-from crossfield.data.reading import cells, sources
+from crossfield.data.features import kinds, stamps
+from crossfield.data.features.infer import owner_of
+from crossfield.data.outcomes import stray_rating
+from crossfield.data.reading import cells, sources, targets
+from crossfield.errors import CrossfieldError, require
 from crossfield.schema import Json, column_name
 from crossfield.settings.data import Format
 
-# Most likely first. Underscores are left out, and a user or an item may end in "id".
+LOOKED_AT = 1_000_000  # rows
+_CELLS_OF_A_CHUNK = 200_000
+# Values cannot tell a user from an item, or which flag is to be predicted. Most likely first, without underscores.
+_EVENTS = "click clicks clicked conversion conversions converted purchase purchased bought"
 _NAMES = {
-    "label": "label click clicked isclick isclicked target y conversion converted purchase purchased bought liked",
-    "rating": "rating stars rate score overall",
+    "label": f"label {_EVENTS} target y liked",
+    "rating": "rating stars overall rate score",
     "user": "user u customer visitor member reviewer account client person",
     "item": "item i movie product ad article song track book video listing content sku asin business creative",
-    "time": "timestamp time ts datetime eventtime createdat date ratedat",
+    "time": "timestamp ts datetime eventtime createdat ratedat date time",
 }
+_AFFIXES = {"label": ("(is|has|was|did)?", ""), "user": ("", "(id)?"), "item": ("", "(id)?")}
+_VAGUE = ("score", "rate")  # as often a feature as a rating
+_OTHER_DATES = r"birth|dob|sign_?up|regist|join|release|launch|expir"
 
 
 def guess_roles(source: str, form: Format, given: Json) -> Json:
-    """The roles that `given` leaves open."""
+    """The roles that the user's settings leave open. Stops with a question if it cannot tell what to predict."""
+    rows = _glance(source, form, given)
+    roles = {role: column_name(str(given[role])) for role in _NAMES if given.get(role)}
+
+    def free() -> list[str]:
+        return [name for name in rows.columns if name not in (cells.SOURCE, cells.LINE, *roles.values())]
+
+    for role in ("user", "item", "label", "rating"):
+        named = _named(role, free())
+        if role == "label":  # a flag before a count
+            named.sort(key=lambda name: not _is_flag(rows[name]))
+        if named and role not in given:
+            roles[role] = named[0]
+    _settle_outcome(rows, roles, given)
+    flags = [name for name in free() if _is_flag(rows[name]) and rows[name].n_unique() == 2]
+    vague = "rating" not in given and roles.get("rating") in _VAGUE and flags
+    if "label" not in roles and ("rating" not in roles or vague):
+        raise CrossfieldError(_what_to_predict(source, rows, flags, roles.get("rating")))
+    if "time" not in given and (time := _event_time(rows, free(), [roles.get("user"), roles.get("item")])):
+        roles["time"] = time
+    guessed: Json = {role: roles[role] for role in _NAMES if role in roles and role not in given}
+    if "label" not in roles and "liked" not in given and roles["rating"] in rows.columns:
+        ratings = cells.ratings(rows, roles["rating"], given.get("decimal"))
+        unrated = pl.Series(_listed(given, "unrated"), dtype=pl.Float32, strict=False)
+        guessed["liked"] = _liked(ratings.filter(~ratings.is_in(unrated.implode())))
+    return guessed
+
+
+def _listed(given: Json, key: str) -> list[object]:
+    return value if isinstance(value := given.get(key), list) else [] if value is None else [value]
+
+
+def _glance(source: str, form: Format, given: Json) -> pl.DataFrame:
+    """Rows from all through the start of a source, in order: the first chunk of a sorted file would mislead."""
     expected = [name + ending for names in _NAMES.values() for name in names.split() for ending in ("", "id", "_id")]
-    first = next(sources.read(sources.find_files(source), form, expected), None)
-    if first is None:
-        return {}
-    rows = cells.as_text(first)
-    taken = {column_name(str(given[role])) for role in _NAMES if given.get(role)} | {cells.SOURCE, cells.LINE}
-    free = {re.sub(r"[_.-]", "", name): name for name in rows.columns if name not in taken}
-    roles: Json = {}
-    for role, names in _NAMES.items():
-        endings = ("", "id") if role in ("user", "item") else ("",)
-        matches = [free[name + end] for name in names.split() for end in endings if name + end in free]
-        if role == "time":  # a time of day is the last choice
-            matches.sort(key=lambda name: rows[name].str.contains(r"^\d{1,6}$|^\d\d?:\d\d").all())
-        if matches and not given.get(role):
-            roles[role] = matches[0]
-    if "label" in roles and "rating" not in roles and not given.get("rating") and rows[roles["label"]].n_unique() > 3:
-        roles["rating"] = roles.pop("label")
-    known = roles | {role: column_name(str(given[role])) for role in _NAMES if given.get(role)}
-    if "label" in known and "rating" in roles and _describes(rows, roles["rating"], known.get("item")):
-        del roles["rating"]
-    if "rating" in roles and not ("label" in roles or given.get("label") or given.get("liked")):
-        roles["liked"] = _liked(cells.ratings(rows, roles["rating"], given.get("decimal")))
-    return roles
+    expected += [column_name(str(given[role])) for role in _NAMES if given.get(role)]
+    ignored = {column_name(str(name)) for name in _listed(given, "ignore")}
+    pieces, seen = [], 0
+    for raw in sources.read(sources.find_files(source), form, expected):
+        step = raw.height * raw.width // _CELLS_OF_A_CHUNK + 1
+        some = raw.filter(pl.int_range(pl.len()).hash() % step == 0)
+        pieces.append(cells.as_text(some, set(map(column_name, raw.columns)) - ignored))
+        if (seen := seen + raw.height) >= LOOKED_AT:
+            break
+    require(pieces, f"{source} has no rows.")
+    return pl.concat(pieces, how="diagonal", rechunk=True)
 
 
-def _describes(rows: pl.DataFrame, name: str, item: str | None) -> bool:
-    """Whether a column beside a label is more likely a feature, such as an item's mean stars, than a rating."""
-    return name in ("score", "rate") or bool(
-        item and item in rows and rows.n_unique([item, name]) == rows[item].n_unique()
+def _named(role: str, columns: list[str]) -> list[str]:
+    """The columns that are named like a role, the likeliest first. RecBole adds a type, as in `user_id:token`."""
+    plain = {name: re.sub(r"[_.-]|:(token|float)$", "", name) for name in columns}
+    before, after = _AFFIXES.get(role, ("", ""))
+    return [
+        name for word in _NAMES[role].split() for name in columns if re.fullmatch(before + word + after, plain[name])
+    ]
+
+
+def _is_flag(column: pl.Series) -> bool:
+    return cells.signed_labels(column.drop_nulls().unique()).null_count() == 0 and column.count() > 0
+
+
+def _settle_outcome(rows: pl.DataFrame, roles: dict[str, str], given: Json) -> None:
+    """Corrects the label and the rating that names suggest, where the values say otherwise."""
+    label = roles.get("label")
+    if label and "label" not in given and not _is_flag(rows[label]):
+        if "rating" in roles:
+            del roles["label"]
+        elif label in _EVENTS.split():
+            targets.refuse_counts(rows, label)
+        elif rows[label].n_unique() > 3 and "rating" not in given:
+            roles["rating"] = roles.pop("label")
+    if "label" in roles and "rating" in roles and "rating" not in given:
+        # Beside a label, a rating must be one on every row, and not a feature such as an item's mean stars.
+        name, item = roles["rating"], roles.get("item")
+        values = kinds.as_numbers(rows[name], given.get("decimal"))
+        partial = values is None or values.has_nulls() or stray_rating(values.unique().sort().to_numpy()) is not None
+        if partial or name in _VAGUE or (item in rows.columns and owner_of(rows, name, [item])):
+            del roles["rating"]
+
+
+def _what_to_predict(source: str, rows: pl.DataFrame, flags: list[str], rating: str | None) -> str:
+    columns = [name for name in rows.columns if name not in (cells.SOURCE, cells.LINE)]
+    found = f"Found {len(columns)} column{'s' * (len(columns) > 1)} in {source}: {', '.join(map(repr, columns[:30]))}."
+    header = "name its columns, as in 'data.format.columns=[user,item,rating]'"
+    if len(columns) == 1:
+        return f"{found} Set the separator, as in \"data.format.separator=' '\". If the file has no header, {header}."
+    if sum(not re.search(r"[^\W\d_]", name) for name in columns) >= min(2, len(columns) / 2):
+        return f"{found} These look like values. If the file has no header, {header}."
+    if flags:
+        choices = [*(f"data.label={name}" for name in flags[:5]), f"data.rating={rating or 'COLUMN'}"]
+        return f"{found} Say after the file which to predict: {' or '.join(choices)}."
+    return (
+        f"{found} None looks like a label or a rating. If one is, name it after the file, as in data.label=COLUMN or "
+        "data.rating=COLUMN. A log of positive events alone cannot be trained on: it needs the rows with no click too."
     )
 
 
+def _event_time(rows: pl.DataFrame, columns: list[str], keys: list[str | None]) -> str | None:
+    """The column that says when each row happened, and not when its user signed up or its click came."""
+    named = _named("time", columns)
+    merits = {}
+    for name in columns:
+        times = stamps.as_times(rows[name])
+        if times is None or times.null_count() > 0.01 * len(times) or times.n_unique() == 1:
+            continue
+        owner = owner_of(rows, name, [key for key in keys if key in rows.columns])
+        in_order = times.is_sorted() or times.is_sorted(descending=True)
+        # One time for each user may be that of a single sitting, if it is named as the time.
+        if (name in named and owner == keys[0]) if owner else (in_order or not re.search(_OTHER_DATES, name)):
+            complete, clock = not times.has_nulls(), stamps.has_clock(times)
+            merits[name] = (not owner, complete, in_order, clock, name in named, times.median())
+    if merits:
+        return max(merits, key=merits.__getitem__)
+    # What is named as the time may count from a start of its own, or need data.time_format, which reading will say.
+    for name in named:
+        numbers = kinds.as_numbers(rows[name], None)
+        if numbers is None:
+            likely = stamps.as_times(rows[name]) is None and rows[name].str.contains(r"\d{4}").all()
+        else:  # a duration rises and falls
+            likely = not name.startswith("time") or name.startswith("timestamp") or numbers.is_sorted()
+        if likely and not rows[name].has_nulls() and rows[name].n_unique() > 1:
+            return name
+    return None
+
+
 def _liked(ratings: pl.Series) -> float | None:
-    """The top fifth of a usual scale: 4 of 5 stars, 8 of 10, 80 of 100."""
-    top = math.ceil(ratings.to_numpy().max())
-    return 1 if top == 1 else next((scale * 4 // 5 for scale in (5, 10, 20, 100) if scale * 0.8 < top <= scale), None)
+    """The top fifth of the scale: 4 of 5 stars, 8 of 10, 80 of 100."""
+    top = math.ceil(ratings.to_numpy().max(initial=0))
+    if usual := next((scale for scale in (5, 10, 20, 100) if scale * 0.8 < top <= scale), None):
+        return usual * 4 // 5
+    return math.ceil(top * 0.8) if 1 <= top <= 7 else None

@@ -1,8 +1,11 @@
 """What each part of a data set holds."""
 
+import io
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+from rich.console import Console
+from rich.table import Column, Table
 
 from crossfield.data.dataset import Part
 from crossfield.schema import Json
@@ -38,12 +41,17 @@ def part_rows(summary: Json) -> list[dict[str, str]]:
 
 def as_text(summary: Json) -> str:
     rows = part_rows(summary)
-    widths = {key: max(len(key), *(len(row[key]) for row in rows)) for key in rows[0]}
-    lines = [
-        "  ".join(row[key].rjust(width) for key, width in widths.items()) for row in [{k: k for k in widths}, *rows]
-    ]
+    table = Table(*(Column(key, justify="right") for key in rows[0]), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row.values())
+    text = io.StringIO()
+    Console(file=text, width=200, color_system=None, force_jupyter=False).print(table)
     fields = ", ".join(f"{field['name']} ({field['kind']}, {field['values']:,})" for field in summary["fields"])
-    notes = [
-        f"Kept out: '{name}' {why}. List it in data.fields to use it." for name, why in summary["left_out"].items()
-    ]
-    return "\n".join([f"Split: {summary['split']}", *lines, f"Fields: {fields}", *notes])
+    lines = [f"Split: {summary['split']}", text.getvalue().rstrip()]
+    if copies := summary.get("copies"):
+        lines.append(f"Copies: {copies:,} rows repeat an earlier event.")
+    return "\n".join([*lines, f"Fields: {fields}", *kept_out(summary["left_out"])])
+
+
+def kept_out(reasons: dict[str, str]) -> list[str]:
+    return [f"Kept out: '{name}' {why}. List it in data.fields to use it." for name, why in reasons.items()]

@@ -17,6 +17,7 @@ from crossfield.settings.checking import Section
 
 Name = Annotated[str, AfterValidator(column_name)]
 Names = Annotated[list[Name], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+Numbers = Annotated[list[float], BeforeValidator(lambda values: values if isinstance(values, list) else [values])]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -65,6 +66,7 @@ class Roles(Section):
     item: Name | None
     time: Name | None
     liked: float | None
+    unrated: Numbers | None = None
 
     @property
     def has_label(self) -> bool:
@@ -111,6 +113,7 @@ class Data(Roles):
         )
         require(self.label or self.rating, "Set data.label or data.rating to the column to predict.")
         require(self.liked is None or self.rating, "data.liked needs data.rating.")
+        require(not self.unrated or self.rating, "data.unrated needs data.rating.")
         require(self.time or not self.calendar, "data.calendar needs data.time.")
         require(self.split.valid + self.split.test < 1, "data.split.valid and data.split.test leave no training rows.")
         require(len(set(self.columns.values())) == len(self.columns), f"One column has two roles: {self.columns}.")

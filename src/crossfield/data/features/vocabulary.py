@@ -4,21 +4,24 @@ import numpy as np
 import polars as pl
 
 from crossfield.data.features.encoder import numeric_values
-from crossfield.data.reading import cells
+from crossfield.data.features.infer import Choices
+from crossfield.data.reading import cells, times
 from crossfield.errors import require
 from crossfield.schema import Field
-from crossfield.settings.data import Data, FieldChoice
+from crossfield.settings.data import Data
 
 MAX_VOCABULARY = 100_000_000
 _VALUES_AT_ONCE = 3_000_000
+_HOUR = 3_600_000_000  # microseconds: the finest calendar part
 
 
 def fit_fields(
-    train: pl.LazyFrame, rows: int, sample: pl.DataFrame, choices: dict[str, FieldChoice], data: Data
+    train: pl.LazyFrame, rows: int, sample: pl.DataFrame, choices: Choices, data: Data
 ) -> tuple[list[Field], dict[str, pl.Series]]:
     """Fields are ordered by name and values by first use, so that how a file is spelled changes no id."""
     fields, vocabularies = [], {}
-    for name, choice in choices.items():
+    pairs = [(name, choice) for name in choices for choice in choices[name]]
+    for name, choice in pairs:
         separator = choice.separator or data.list_separator
         shared_buckets = None if choice.min_count else data.hash_buckets
         if choice.kind == "numeric":
@@ -41,8 +44,9 @@ def fit_fields(
         )
     for part in data.calendar:
         name = f"_{part}"  # no column can have this name
-        seen = train.select(getattr(pl.col("_time").cast(pl.Datetime("us")).dt, part)().unique()).collect().to_series()
-        vocabularies[name] = seen.sort().cast(pl.String)
+        hours = train.select((pl.col("_time") // _HOUR * _HOUR).unique()).collect(engine="streaming").to_series()
+        seen = times.calendar(hours, part).unique()
+        vocabularies[name] = seen.gather(seen.cast(pl.Int8).arg_sort())
         fields.append(Field(name, "categorical", len(seen) + 1, calendar=part))
     fields.sort(key=lambda field: (field.kind == "multi", field.name != data.user, field.name != data.item, field.name))
     return fields, vocabularies

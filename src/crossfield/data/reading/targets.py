@@ -3,13 +3,14 @@
 import polars as pl
 
 from crossfield.data.reading import cells
+from crossfield.errors import CrossfieldError
 from crossfield.settings.data import Roles
 
 LABEL, RATING = "_label", "_rating"
 
 
 class TargetReader:
-    """Adds the label and the rating of each row, as far as the roles give them."""
+    """Adds the label and the rating of each row, as far as the roles give them. Rows that are not rated go."""
 
     def __init__(self, roles: Roles, decimal: str | None) -> None:
         self.roles, self.decimal = roles, decimal
@@ -18,10 +19,35 @@ class TargetReader:
     def __call__(self, rows: pl.DataFrame) -> pl.DataFrame:
         if self.roles.rating in rows.columns:
             rows = rows.with_columns(cells.ratings(rows, str(self.roles.rating), self.decimal).alias(RATING))
+            if self.roles.unrated:
+                rows = rows.filter(~pl.col(RATING).is_in(pl.Series(self.roles.unrated, dtype=pl.Float32).implode()))
         if self.labels and self.roles.label in rows.columns:
-            return rows.with_columns(self.labels(rows).alias(LABEL))
+            try:
+                return rows.with_columns(self.labels(rows).alias(LABEL))
+            except CrossfieldError:
+                refuse_counts(rows, str(self.roles.label))
+                raise
         if self.roles.liked is not None and RATING in rows.columns:
             return rows.with_columns(
                 (pl.col(RATING) >= pl.lit(self.roles.liked, pl.Float32)).cast(pl.Int8).alias(LABEL)
             )
         return rows
+
+
+def refuse_counts(rows: pl.DataFrame, label: str) -> None:
+    """Stops if the label counts events, as in a report of clicks out of impressions."""
+    whole = rows.select(pl.exclude(cells.SOURCE, cells.LINE, RATING).cast(pl.Int64, strict=False))
+    counts = whole[label]
+    if counts.has_nulls() or not (counts > 1).any():
+        return
+    bounds = [name for name in whole.columns if name != label and (whole[name] >= counts).fill_null(False).all()]
+    # An id is above the counts too, but does not rise with them.
+    likeness = {name: whole.select(pl.corr(name, label, method="spearman").fill_nan(0)).item() for name in bounds}
+    totals = [name for name in bounds if likeness[name] > 0.2]
+    if totals or (counts.min() == 0 and counts.n_unique() > 3):
+        out_of = f" out of '{max(totals, key=likeness.__getitem__)}'" if totals else ""
+        problem = (
+            f"is not a label: the column looks like counts{out_of}. A click model needs one row for each impression, "
+            f"with a label of 1 or 0: export the log that way. To predict the number itself, set data.rating={label}"
+        )
+        cells.refuse(rows, counts > 1, label, problem)
