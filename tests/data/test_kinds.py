@@ -55,6 +55,11 @@ def test_an_items_price_is_a_number_though_it_tells_items_apart():
     assert fields["cents"] == NUMBER
 
 
+def test_a_year_that_items_share_is_a_category():
+    fields, _ = judged({"item": ITEM, "year": 1990 + ITEM % 25, "click": clicks(ITEM % 25 / 20)}, "data.item=item")
+    assert fields["year"] == CATEGORY
+
+
 def test_time_stamps_are_no_fields_but_a_release_date_is():
     when = pl.from_epoch(SECONDS)
     stamps = {

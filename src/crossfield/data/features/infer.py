@@ -14,6 +14,7 @@ from crossfield.schema import Array, Kind
 from crossfield.settings.data import Data, FieldChoice
 
 MAX_FIELDS = 500
+_SHARED = 10  # users or items to a value
 _EVIDENCE = 20  # fewer rows than this prove nothing about a column
 
 Choices = dict[str, list[FieldChoice]]  # a column may enter as a category and as a number
@@ -73,14 +74,26 @@ def _judge(sample: pl.DataFrame, name: str, leaks: LeakCheck, data: Data) -> lis
     chosen: list[Kind] = ["categorical"]
     if numbers is not None:
         rows = sample.select(*filter(None, [owner]), _value=numbers, _outcome=RATING if data.rating else LABEL)
-        if owner:  # or an item's price would win as a category, just by telling the items apart
-            rows = rows.group_by(owner, maintain_order=True).agg(pl.first("_value"), pl.mean("_outcome"))
-        rows = rows.filter(pl.col("_value").is_finite())
-        chosen = kinds.kinds_of_numbers(name, rows["_value"].to_numpy(), rows["_outcome"].cast(pl.Float64).to_numpy())
+        chosen = _kinds_of_numbers(rows.filter(pl.col("_value").is_finite()), name, owner)
     counter = numbers is not None and numbers.is_sorted() and (numbers == numbers.floor()).all()
     if never_repeats and (counter or chosen == ["categorical"]):
         return "is different on every row"
     return chosen
+
+
+def _kinds_of_numbers(rows: pl.DataFrame, name: str, owner: str | None) -> list[Kind]:
+    if owner:  # or an item's price would win as a category, just by telling the items apart
+        rows = rows.group_by(owner, maintain_order=True).agg(pl.first("_value"), pl.mean("_outcome"))
+    values = rows["_value"].to_numpy()
+    if owner and _like_years(values):
+        return ["categorical"]
+    return kinds.kinds_of_numbers(name, values, rows["_outcome"].cast(pl.Float64).to_numpy())
+
+
+def _like_years(values: Array) -> bool:
+    """Whole numbers far from zero that many items share. They group items by taste, which no mean outcome shows."""
+    distinct = np.unique(values)
+    return bool(len(values) > _SHARED * len(distinct) and distinct[0] > distinct[-1] / 2 and not (distinct % 1).any())
 
 
 def owner_of(rows: pl.DataFrame, name: str, keys: Iterable[str | None]) -> str | None:

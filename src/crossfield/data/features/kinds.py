@@ -1,5 +1,6 @@
 """Whether a column holds categories, numbers or lists, judged by its values."""
 
+import math
 import re
 
 import numpy as np
@@ -38,7 +39,7 @@ def named_like_an_id(name: str) -> bool:
 
 
 def kinds_of_numbers(name: str, values: Array, outcome: Array) -> list[Kind]:
-    """Fractions are quantities. Whole numbers may be quantities, codes, or both at once, as a year can be."""
+    """Fractions are quantities. Whole numbers may be quantities, codes, or both at once."""
     if (values != np.floor(values)).any():
         return ["numeric"]
     distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
@@ -68,7 +69,7 @@ def _follows_order(series: Array) -> bool:
         return False
     trend = abs(float(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]))
     likeness = float(np.corrcoef(ranks[1:], ranks[:-1])[0, 1])
-    return bool(max(trend, likeness) > np.tanh(_SURE / np.sqrt(len(ranks) - 3)))  # Fisher's test of a correlation
+    return max(trend, likeness) > math.tanh(_SURE / math.sqrt(len(ranks) - 3))  # Fisher's test of a correlation
 
 
 def _values_beat_buckets(codes: Array, buckets: Array, outcome: Array) -> bool:

@@ -75,6 +75,7 @@ def _has_cliff(right: Array, wrong: Array) -> bool:
     end = np.minimum(np.searchsorted(rows, rows + np.maximum(rows, 100)), len(rows) - 1)
     odds = (right + 0.5) / (wrong + 0.5)
     next_odds = (right[end] - right + 0.5) / (wrong[end] - wrong + 0.5)
-    # With rare clicks any rows are nearly sure to have none, so the odds must also be far above those of all rows.
-    certain = (odds >= max(19, 50 * right[-1] / wrong[-1])) & (right >= 0.02 * right[-1])
+    # Any rows are fairly sure of a common class, so the commoner it is, the further they must beat its odds.
+    base_odds = right[-1] / wrong[-1]
+    certain = (odds >= max(19, 50 * base_odds, 50 * base_odds**2)) & (right >= 0.02 * right[-1])
     return bool((certain & (next_odds <= 4) & (odds >= 200 * next_odds)).any())
