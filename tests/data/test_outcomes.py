@@ -51,3 +51,15 @@ def test_clicks_out_of_impressions():
 def test_a_test_part_with_one_class():
     with pytest.raises(CrossfieldError, match=r"one class in the test rows.*data\.split\.test"):
         prepared(LOG.with_columns(click=pl.col("click") * (ROW < 880)), "data.label=click")
+
+
+def test_a_file_that_begins_with_whole_chunks_of_unrated_rows():
+    unrated = LOG.with_columns(rating=-1.0, user=ROW.cast(pl.String)).sample(70_000, with_replacement=True, seed=0)
+    pl.concat([unrated, LOG]).write_parquet("sorted.parquet")
+    dataset = prepare(*table("sorted.parquet", *RATED, "data.time=time", "data.unrated=-1"))
+    assert sum(part["rows"] for part in dataset.summary["parts"].values()) == 1000
+
+
+def test_the_summary_counts_copies(capsys):
+    assert prepared(pl.concat([LOG, LOG.head(300)]), "data.label=click").summary["copies"] == 300
+    assert "Copies: 300 rows" in capsys.readouterr().err

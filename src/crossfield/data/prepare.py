@@ -83,6 +83,7 @@ def prepare(data: Data, folder: Path, refit: bool = False) -> None:
             "rows": {part: files.digest(source[part], staged.picks[part]) for part in staged.sizes},
             "fields": [{"name": f.calendar or f.name, "kind": f.kind, "values": f.size - 1} for f in fields],
             "left_out": left_out,
+            "copies": staged.copies,
         }
         files.write_json(partial / "summary.json", description)
     say(summary.as_text(description))

@@ -22,7 +22,7 @@ Choices = dict[str, list[FieldChoice]]  # a column may enter as a category and a
 
 def choose_fields(staged: Staged, data: Data) -> tuple[Choices, dict[str, str]]:
     """The fields, and the columns that are kept out, each with its reason."""
-    sample = staged.sample()
+    sample = staged.sample(balanced=True)
     return judge_columns(sample, _weights(sample, staged), data)
 
 

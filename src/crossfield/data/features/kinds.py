@@ -80,4 +80,4 @@ def _values_beat_buckets(codes: Array, buckets: Array, outcome: Array) -> bool:
     agreement = shrink @ (sums**2 - squares)
     variance = 2 * shrink**2 @ (squares**2 - np.bincount(codes, error**4))
     # This sum has a longer tail than a normal one.
-    return bool(agreement > 1.5 * _SURE * np.sqrt(max(variance, 1e-12)))
+    return bool(agreement > 1.5 * _SURE * math.sqrt(max(float(variance), 1e-12)))
