@@ -33,6 +33,7 @@ class Field:
     edges: tuple[float, ...] = ()  # a numeric value's row is 1 + the count of edges at or below it
     decimal_comma: bool = False  # whether the training rows wrote this number with one
     calendar: str | None = None  # the part of the time column that this field holds
+    decimal_unknown: bool = False  # whether the training rows showed no decimal mark, so that `1,234` is refused
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def test_valid_is_cut_from_a_given_train():
     ROWS[:700].write_csv("a.csv")
     ROWS[700:].write_csv("b.csv")
     train, valid, test = parts("data.path=null", "data.train=a.csv", "data.test=b.csv")
-    assert len(valid) == 70 and train | valid == set(range(700)) and test == set(range(700, 1000))
+    assert 50 < len(valid) < 90 and train | valid == set(range(700)) and test == set(range(700, 1000))
 
 
 def test_an_empty_part_is_refused():

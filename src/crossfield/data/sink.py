@@ -8,6 +8,7 @@ from typing import BinaryIO
 import polars as pl
 from pyarrow import parquet
 
+from crossfield.data.reading import cells
 from crossfield.errors import require
 from crossfield.system import files
 
@@ -24,7 +25,7 @@ def write(frames: Iterable[pl.DataFrame], path: Path) -> int:
     def counted() -> Iterator[pl.DataFrame]:
         for rows in frames:
             heights.append(rows.height)
-            yield rows
+            yield rows.with_columns(pl.selectors.string().str.strip_suffix(cells.NUMBER_MARK))
 
     with files.writing(path) as partial, partial.open("wb") as file:
         if suffix == ".parquet":
@@ -47,6 +48,12 @@ def write_text(frames: Iterable[pl.DataFrame], file: BinaryIO, separator: str) -
 
 
 def _for_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:
+    rows = rows.with_columns(pl.selectors.duration().dt.total_seconds(fractional=True))
+    rows = rows.with_columns(pl.selectors.binary().map_elements(cells.bytes_as_text, pl.String))
+    rows = rows.with_columns(pl.selectors.struct().struct.json_encode())
+    for name, dtype in rows.schema.items():
+        inner = dtype.inner if isinstance(dtype, pl.List) else dtype
+        require(not inner.is_nested(), f"Column '{name}' is nested, so write to a .parquet or .jsonl file.")
     rows = rows.with_columns(pl.selectors.list().cast(pl.List(pl.String)).list.join("|"))
     rows = rows.with_columns(pl.selectors.by_dtype(pl.Categorical, pl.Enum).cast(pl.String))
     rows = rows.with_columns(pl.selectors.string().str.replace(_FORMULA, "'$1"))

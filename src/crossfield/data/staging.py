@@ -83,17 +83,24 @@ class Staged:
         return given
 
     def _find_originals(self, data: Data, sides: Collection[pl.DataFrame], given: Counter[str]) -> Array | None:
-        """Each row's first copy. Ignored columns count at first, and then not, since an export may number its rows."""
+        """Each row's first copy.
+
+        Ignored columns and row numbers count at first, and then not, since each export may write them anew.
+        """
         beside = {name for side in sides for name in side.columns[1:]}
         outcome = [name for name in (data.label, data.rating) if name]
         others = [name for name in self.schema if not name.startswith("_") and name not in (*beside, *outcome)]
+        head = pl.read_parquet(self._file("text", 0), n_rows=1000, glob=False)
+        counters = [name for name in others if name not in data.columns.values() and _counts_rows(head, name)]
+        others = [name for name in others if name not in counters]
+        incidental = [*counters, IGNORED] if IGNORED in self.schema else counters
         groups = [outcome, *([name] for name in others)]
         whole, originals = self._gather(self._hashes([*outcome, *others]), np.uint64), None
-        if IGNORED in self.schema:
-            with_ignored = self._gather(self._hashes([IGNORED]), np.uint64)
-            with_ignored += whole
-            originals = copies.find_originals(with_ignored, [*groups, [IGNORED]], self._hashes)
-            del with_ignored
+        if incidental:
+            everything = self._gather(self._hashes(incidental), np.uint64)
+            everything += whole
+            originals = copies.find_originals(everything, [*groups, incidental], self._hashes)
+            del everything
         if originals is None:
             originals = copies.find_originals(whole, groups, self._hashes)
         copies.require_apart(given, whole, originals)
@@ -161,3 +168,10 @@ class Staged:
             pieces.append(pl.DataFrame(picked.to_arrow(compat_level=pl.CompatLevel.oldest())))
             start += len(training)
         return pl.concat(pieces, rechunk=True)
+
+
+def _counts_rows(head: pl.DataFrame, column: str) -> bool:
+    """Whether a column goes up by one from each row to the next."""
+    if column not in head.columns or head.height < 2:
+        return False
+    return head[column].cast(pl.Int64, strict=False).diff()[1:].eq_missing(1).all()

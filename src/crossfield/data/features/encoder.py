@@ -21,6 +21,7 @@ from crossfield.settings.data import Format, Roles
 from crossfield.system.files import read_json, write_json
 
 MAX_CELL_VALUES = 1_000
+_EXACT = "_exact_"  # begins the name of a column's numbers, where they are kept beside its text
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -33,11 +34,17 @@ class Lookup:
     def __call__(self, texts: pl.Series) -> Array:
         """-1 where a text is not in the list."""
         found = texts.to_frame().select(self.position).to_series()
-        if found.has_nulls():
-            missed = found.is_null().arg_true()
-            others = texts.gather(missed).to_frame().select(cells.respelled(pl.first()))
-            found = found.scatter(missed, others.select(self.position).to_series())
+        for respell in (_with_or_without_point, cells.canonical):
+            if found.has_nulls():
+                missed = found.is_null().arg_true()
+                found = found.scatter(
+                    missed, respell(texts.gather(missed)).to_frame().select(self.position).to_series()
+                )
         return found.fill_null(-1).to_numpy()
+
+
+def _with_or_without_point(texts: pl.Series) -> pl.Series:
+    return texts.to_frame().select(cells.respelled(pl.first())).to_series()
 
 
 @dataclass(eq=False)
@@ -49,10 +56,11 @@ class Encoder:
     format: Format
     decimal: str | None
     time_format: str | None
+    canonical_hashes: bool = True  # false for a saved model that hashed each value as it was spelled
 
     @cached_property
     def layout(self) -> Layout:
-        position = {field.name: n for n, field in enumerate(self.fields)}
+        position = {field.name: n for n, field in enumerate(self.fields) if field.kind != "numeric"}
         user, item = (position.get(name or "") for name in (self.roles.user, self.roles.item))
         multi = sum(field.kind == "multi" for field in self.fields)
         sizes, names = tuple(field.size for field in self.fields), tuple(field.name for field in self.fields)
@@ -102,25 +110,43 @@ class Encoder:
         if count == len(self.fields):
             return self
         fields = self.fields[:count]
-        vocabularies = {field.name: self.vocabularies[field.name] for field in fields if not field.hashed}
+        listed = [field.name for field in fields if field.kind != "numeric" and not field.hashed]
+        vocabularies = {name: self.vocabularies[name] for name in listed}
         return replace(self, fields=fields, vocabularies=vocabularies, sides={})
 
     def clean(self, raw: pl.DataFrame, also: tuple[str, ...] = ()) -> pl.DataFrame:
         """Raw rows as text, with their side columns."""
+        wanted = {*self.columns, *also}
+        raw = cells.without_header_types(raw, wanted)
         require_columns(raw, dict.fromkeys(self.required_columns, "a field of the model"))
-        # Numbers that come as numbers skip the text, where a point could be misread.
-        numeric = {field.name for field in self.fields if field.kind == "numeric"}
-        typed = {column_name(header): raw[header] for header, dtype in raw.schema.items() if dtype == pl.Float64}
-        rows = cells.as_text(raw, {*self.columns, *also} - (numeric & set(typed)))
-        rows = rows.with_columns(typed[name].alias(name) for name in numeric & set(typed))
-        return join_sides(rows, self.sides.values())
+        headers = {column_name(header): header for header in raw.columns}
+        needs_text = {*also, *(field.name for field in self.fields if field.kind != "numeric")}
+        exact = []
+        for field in self.fields:
+            if field.kind == "numeric" and field.name in headers:
+                values = _exact_numbers(raw[headers[field.name]], self._mark(field))
+                if values is not None:
+                    exact.append(values.alias(_EXACT + field.name if field.name in needs_text else field.name))
+        rows = cells.as_text(raw, wanted - {values.name for values in exact})
+        return join_sides(rows.with_columns(exact), self.sides.values())
+
+    def _mark(self, field: Field) -> str | None:
+        """The decimal mark that decides a cell such as `1,234`."""
+        return self.decimal or ("," if field.decimal_comma else None if field.decimal_unknown else ".")
+
+    def _numbers(self, rows: pl.DataFrame, field: Field) -> pl.Series:
+        column = rows[_EXACT + field.name] if _EXACT + field.name in rows.columns else rows[field.name]
+        if column.dtype.is_numeric():
+            return column.cast(pl.Float64).fill_nan(None)
+        values = cells.plain_numbers(column, self._mark(field))
+        return cells.require_numbers(rows, field.name, values, _number_hint(field.name))
 
     def encode(self, rows: pl.DataFrame, unseen: Counter[str] | None = None) -> Batch:
         """Encodes clean rows. `unseen` counts the values that take their field's fallback."""
         layout = self.layout
         if rows.height and any(field.calendar for field in self.fields):
             column = str(self.roles.time)
-            time = times.read(rows, column, times.infer_spelling([rows], column, self.time_format))
+            time = times.read_each(rows, column, self.time_format)
             rows = rows.with_columns(times.calendar(time, f.calendar).alias(f.name) for f in self.fields if f.calendar)
         lists = [bag(rows, field) for field in self.fields[layout.single :]]
         lengths = np.array([cell.list.len() for cell in lists], np.int16).reshape(layout.multi, rows.height).T
@@ -135,7 +161,7 @@ class Encoder:
         def fill(number: int) -> None:
             field, own = self.fields[number], number - layout.single
             if field.kind == "numeric":
-                values = numeric_values(rows, field.name, self.decimal, field.decimal_comma).to_numpy()
+                values = self._numbers(rows, field).to_numpy()
                 numbers[layout.numeric.index(number)] = values.clip(-_LARGEST, _LARGEST)
                 codes = np.where(np.isnan(values), FALLBACK, 1 + np.searchsorted(field.edges, values, side="right"))
             else:
@@ -153,6 +179,8 @@ class Encoder:
     def _codes(self, values: pl.Series, field: Field) -> Array:
         if not field.hashed:
             return self._lookups[field.name](values) + 1
+        if self.canonical_hashes:
+            values = cells.canonical(values)
         # CRC-32, because it is the same in every version, machine and language.
         texts = (
             values.fill_null("")
@@ -173,6 +201,7 @@ class Encoder:
             "format": self.format.model_dump(),
             "decimal": self.decimal,
             "time_format": self.time_format,
+            "canonical_hashes": self.canonical_hashes,
         }
         write_json(folder / "encoder.json", description)
         vocabulary = pl.DataFrame(schema={"field": pl.String, "value": pl.String, "id": pl.Int64})
@@ -199,7 +228,8 @@ class Encoder:
                 start += field.size - 1
         sides = {role: pl.read_parquet(folder / f"{role}_side.parquet", glob=False) for role in saved["sides"]}
         roles, form = Roles(**saved["roles"]), Format(**saved["format"])
-        return cls(roles, fields, vocabularies, sides, form, saved["decimal"], saved["time_format"])
+        spelling = saved["decimal"], saved["time_format"], saved.get("canonical_hashes", False)
+        return cls(roles, fields, vocabularies, sides, form, *spelling)
 
 
 def bag(rows: pl.DataFrame, field: Field) -> pl.Series:
@@ -209,5 +239,25 @@ def bag(rows: pl.DataFrame, field: Field) -> pl.Series:
     return values
 
 
-def numeric_values(rows: pl.DataFrame, name: str, decimal: str | None, commas: bool = False) -> pl.Series:
-    return cells.numbers(rows, name, decimal, f"mend it, or make the field categorical in data.fields.{name}", commas)
+def _exact_numbers(column: pl.Series, mark: str | None) -> pl.Series | None:
+    """A raw column whose real numbers no decimal mark can misread, or None if its plain text will do."""
+    if column.dtype == pl.Float64:
+        return column
+    if mark != ",":
+        return None
+    if column.dtype == pl.Duration:
+        return column.dt.total_seconds(fractional=True)
+    if column.dtype.is_numeric():
+        return column.cast(pl.String).cast(pl.Float64)  # as a Float32 is written, not as it is stored
+    if column.dtype == pl.String:  # a fourth decimal leaves no doubt
+        return column.str.replace(f"{cells.NUMBER_MARK}$", "0").str.strip_chars().replace("", None)
+    return None
+
+
+def numeric_values(rows: pl.DataFrame, name: str, decimal: str | None) -> pl.Series:
+    """A column of training rows as numbers, with the decimal mark that is set or that they show."""
+    return cells.numbers(rows, name, decimal, _number_hint(name))
+
+
+def _number_hint(name: str) -> str:
+    return f"mend it, or make the field categorical in data.fields.{name}"

@@ -1,5 +1,8 @@
 """Cells as text, and the labels and numbers that they spell."""
 
+import re
+from collections import Counter
+from collections.abc import Collection
 from typing import NoReturn
 
 import polars as pl
@@ -8,9 +11,11 @@ from crossfield.errors import CrossfieldError, require
 from crossfield.schema import column_name
 
 # Every frame says where its rows came from. A cleaned column name never starts with an underscore.
-SOURCE, LINE = "_source", "_line"
+SOURCE, LINE = "_crossfield_source", "_crossfield_line"
 IGNORED = "_ignored"  # a hash of the cells that data.ignore leaves out
 LIST_MARK = "\x1f"  # ends each value of a cell that came as a real list
+# Ends the text of a real number, such as JSON's 1.234, whose point could pass for a thousands mark. It is trimmed away.
+NUMBER_MARK = "\u200a"
 
 _LABELS = {
     **dict.fromkeys(("1", "+1", "true", "t", "yes", "y"), 1),
@@ -19,7 +24,10 @@ _LABELS = {
 }
 _RESPELLED = {"": None, "True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _NO_NUMBER = ["na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "?"]
-_COULD_BE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_COULD_BE_THOUSANDS = r"^[+\u2212-]?[1-9]\d{0,2},\d{3}$"
+EITHER_WAY = r"^[+\u2212-]?[1-9]\d{0,2}[.,]\d{3}$"
+_ISO_TIME = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?$"
+_TYPED_HEADER = re.compile(r"(.+):(?:token|float)(_seq)?")
 _DECIMAL_COMMA = r"^[+-]?(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][+-]?\d+)?$"
 _THOUSANDS_COMMA = r"^[+-]?\d{1,3}(,\d{2,3})*,\d{3}(\.\d*)?$"
 
@@ -35,6 +43,17 @@ def refuse(rows: pl.DataFrame, bad: pl.Series, column: str, problem: str) -> NoR
     row = rows.filter(bad).row(0, named=True)
     value = "an empty cell" if row[column] is None else repr(str(row[column])[:60])
     raise CrossfieldError(f"{row[SOURCE]} {row[LINE]}, column '{column}': {value} {problem}.")
+
+
+def without_header_types(rows: pl.DataFrame, expected: Collection[str]) -> pl.DataFrame:
+    """Reads RecBole's `user_id:token` as `user_id`, unless that header is `expected` whole. A `_seq` is a list."""
+    typed = [match for header in rows.columns if (match := _TYPED_HEADER.fullmatch(header))]
+    if not typed:
+        return rows
+    uses = Counter(map(column_name, [*rows.columns, *(match[1] for match in typed)]))
+    typed = [match for match in typed if column_name(match[0]) not in expected and uses[column_name(match[1])] == 1]
+    lists = [rows[match[0]].str.split(" ") for match in typed if match[2] and rows.schema[match[0]] == pl.String]
+    return rows.with_columns(lists).rename({match[0]: match[1] for match in typed})
 
 
 def as_text(rows: pl.DataFrame, only: set[str] | None = None) -> pl.DataFrame:
@@ -55,12 +74,43 @@ def _text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if isinstance(dtype, pl.List | pl.Array):
         values = column.cast(pl.List(dtype.inner)).list.eval(_text(pl.element(), dtype.inner))  # type: ignore[arg-type]
         return values.list.join(LIST_MARK) + LIST_MARK
+    if isinstance(dtype, pl.BaseExtension):
+        return _text(column.ext.storage(), dtype.ext_storage())  # type: ignore[arg-type]
+    if dtype == pl.Duration:
+        return _text(column.dt.total_seconds(fractional=True), pl.Float64())
+    if dtype == pl.Binary:
+        column = column.map_elements(bytes_as_text, pl.String)
     if dtype.is_float():  # pandas turns whole numbers into floats when one is missing
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if dtype.is_integer():
         return column.cast(pl.String)
     text = column.cast(pl.String).str.strip_chars()
     return text.replace(_RESPELLED)
+
+
+def bytes_as_text(cell: bytes) -> str:
+    """The text that the bytes spell, or else their hex digits."""
+    try:
+        return cell.decode()
+    except UnicodeDecodeError:
+        return cell.hex()
+
+
+def canonical(cells: pl.Series) -> pl.Series:
+    """One spelling for each value: accents composed, and ISO times without a `T`, idle zeros or a clock at midnight."""
+    sizes = cells.str.len_bytes()
+    if sizes.sum() != cells.str.len_chars().sum():
+        cells = cells.str.normalize("NFC")
+    if (sizes >= len("2020-01-31 12:00")).any() and (is_time := cells.str.contains(_ISO_TIME)).any():
+        times = cells.str.replace("T", " ", literal=True).str.replace(r"(Z|\+00:?00)$", "")
+        times = times.str.replace(r"([+-]\d\d)(\d\d)$", "$1:$2").str.replace(r"( \d\d:\d\d)($|[+-])", "$1:00$2")
+        times = times.str.replace(r"(?:\.0+|(\.\d*[1-9])0*)($|[+-])", "$1$2").str.replace(r" 00:00:00($|[+-].*)", "")
+        cells = times.zip_with(is_time.fill_null(False), cells)
+    return cells
+
+
+def canonical_columns(rows: pl.DataFrame, skip: Collection[str | None] = ()) -> pl.DataFrame:
+    return rows.with_columns(canonical(rows[name]) for name in rows.columns if name not in (SOURCE, LINE, *skip))
 
 
 def respelled(text: pl.Expr) -> pl.Expr:
@@ -117,6 +167,12 @@ def decimal_mark(cells: pl.Series) -> str | None:
     return "." if commas.is_empty() or len(certain) or cells.str.contains(".", literal=True).any() else None
 
 
+def shown_mark(cells: pl.Series) -> str | None:
+    """The decimal mark that some cell shows beyond doubt, if one does."""
+    certain = cells.filter(cells.str.contains("[.,]") & ~cells.str.contains(EITHER_WAY))
+    return decimal_mark(certain) if len(certain) else None
+
+
 def to_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     """Floats, and null where a cell is no number."""
     plain = cells.cast(pl.Float64, strict=False)
@@ -142,26 +198,22 @@ def plain_numbers(cells: pl.Series, mark: str | None) -> pl.Series:
     return values if mark else values.set(cells.str.contains(_COULD_BE_THOUSANDS).fill_null(False), None)
 
 
-def numbers(rows: pl.DataFrame, column: str, decimal: str | None, hint: str, commas: bool = False) -> pl.Series:
-    """A column of numbers, null where missing. Any other cell stops the run. `commas` says that it had them before."""
+def numbers(rows: pl.DataFrame, column: str, decimal: str | None, hint: str) -> pl.Series:
+    """A column of numbers with one decimal mark: `decimal`, or else the one that these rows show."""
     cells = rows[column]
-    plain = cells.cast(pl.Float64, strict=False)
     if cells.dtype.is_numeric():
-        return plain.fill_nan(None)
-    if decimal != "," and plain.null_count() == cells.null_count():
-        if commas and not decimal and (dotted := cells.str.contains(".", literal=True)).any():
-            unclear = cells.str.replace(".", ",", literal=True).str.contains(_COULD_BE_THOUSANDS)
-            if unclear.sum() == dotted.sum():
-                refuse(
-                    rows, unclear, column, "could hold a decimal or a thousands point; set data.decimal to ',' or '.'"
-                )
-        return plain.fill_nan(None)
-    decimal = decimal or decimal_mark(cells)
-    if decimal is None:
-        problem = "could hold a decimal or a thousands comma; set data.decimal to ',' or '.'"
-        refuse(rows, cells.str.contains(_COULD_BE_THOUSANDS), column, problem)
-    values = to_numbers(cells, decimal)
-    if (bad := values.is_null() & ~is_missing_number(cells)).any():
+        return cells.cast(pl.Float64).fill_nan(None)
+    mark = decimal or decimal_mark(cells)
+    values = to_numbers(cells, mark) if mark else plain_numbers(cells, None)
+    return require_numbers(rows, column, values, hint)
+
+
+def require_numbers(rows: pl.DataFrame, column: str, values: pl.Series, hint: str) -> pl.Series:
+    """The `values` read from a column, if only its missing cells gave none."""
+    cells = rows[column]
+    if values.null_count() > cells.null_count() and (bad := values.is_null() & ~is_missing_number(cells)).any():
+        if cells.filter(bad).str.contains(_COULD_BE_THOUSANDS)[0]:
+            refuse(rows, bad, column, "could hold a decimal or a thousands comma; set data.decimal to ',' or '.'")
         refuse(rows, bad, column, f"is not a number; {hint}")
     return values
 

@@ -12,7 +12,9 @@ from crossfield.data.reading.cells import IGNORED, LINE, SOURCE
 from crossfield.data.reading.targets import TargetReader
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import PARTS, column_name
-from crossfield.settings.data import Data, SideTable
+from crossfield.settings.data import Data, Format, SideTable
+
+MAX_FIELDS = 500
 
 
 def main_files(data: Data) -> dict[str, list[Path]]:
@@ -40,7 +42,10 @@ def require_columns(rows: pl.DataFrame, needed: dict[str, str]) -> None:
             close = difflib.get_close_matches(name, present, 1)
             where = rows[SOURCE][0].rpartition(",")[0] if rows.height else "The input"
             hint = f"Did you mean '{close[0]}'? " if close else ""
-            raise CrossfieldError(f"{where} has no column '{name}' ({asker}). {hint}It has: {', '.join(present[:50])}.")
+            message = f"{where} has no column '{name}' ({asker}). {hint}It has: {', '.join(present[:50])}."
+            if not close and rows.height and rows[SOURCE][0].endswith("line") and not set(needed) & set(present):
+                message += " If those are not its columns, set data.format.separator or data.format.columns."
+            raise CrossfieldError(message)
 
 
 def read_side_tables(data: Data) -> dict[str, pl.DataFrame]:
@@ -54,7 +59,11 @@ def _read_side(role: str, side: SideTable, files: list[Path], data: Data) -> pl.
     column = getattr(data, role)
     require(column, f"data.{role}s.path needs data.{role}.")
     key = side.key or column
-    chunks = [cells.as_text(rows) for rows in sources.read(files, side.format, [key, *data.fields])]
+    chunks = []
+    for raw in sources.read(files, side.format, [key, *data.fields, *data.ignore]):
+        unused = [name for name in raw.columns if column_name(name) in data.ignore and name not in (SOURCE, LINE)]
+        blanked = raw.with_columns(pl.lit(None).alias(name) for name in unused if column_name(name) != key)
+        chunks.append(cells.canonical_columns(cells.as_text(blanked)))
     require(chunks, f"{files[0]} has no rows.")
     rows = pl.concat(chunks, how="diagonal")
     require_columns(rows, {key: f"data.{role}s.key"})
@@ -68,8 +77,9 @@ def join_sides(rows: pl.DataFrame, sides: Iterable[pl.DataFrame]) -> pl.DataFram
     for side in sides:
         key, *others = side.columns
         if key in rows.columns and (absent := [name for name in others if name not in rows.columns]):
-            own = pl.col(key)
-            spelled = pl.when(own.is_in(side[key].implode())).then(own).otherwise(cells.respelled(own))
+            own, usual, keys = pl.col(key), pl.lit(cells.canonical(rows[key])), side[key].implode()
+            known = pl.when(own.is_in(keys)).then(own).when(usual.is_in(keys)).then(usual)
+            spelled = known.otherwise(cells.respelled(own))
             found = rows.select(spelled.alias(key)).join(side.select(key, *absent), key, "left", maintain_order="left")
             rows = rows.hstack(found.drop(key))
     return rows
@@ -83,12 +93,20 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[tuple[st
     kept = [side.drop(data.ignore, strict=False) for side in sides]
     targets = TargetReader(data.roles, data.decimal)
     columns: dict[str, str] | None = None
+
+    def require_few_fields(headers: Iterable[str]) -> None:
+        names = {*map(column_name, headers), *beside} - {data.label, data.rating, data.time, *data.ignore}
+        require(len(names) <= MAX_FIELDS, f"{len(names)} fields are past the limit of {MAX_FIELDS}; see data.ignore.")
+
+    mark_is_settled = not data.rating or bool(data.decimal)
     for part, files in main_files(data).items():
         empty = True
-        for raw in sources.read(files, data.format, [*roles, *data.fields]):
+        expected = [*roles, *listed, *(columns or ())]
+        for raw in sources.read(files, data.format, expected, check_header=None if columns else require_few_fields):
             names = {column_name(name) for name in raw.columns if name not in (SOURCE, LINE)}
             if columns is None:
                 require_columns(raw, roles | {name: asker for name, asker in listed.items() if name not in beside})
+                require_few_fields(names)
                 clash = sorted(names & beside - set(data.ignore))
                 require(
                     not clash, f"The main table and a side table both have {clash}; rename one, or set data.ignore."
@@ -102,7 +120,11 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[tuple[st
                 require(not late, f"{raw[SOURCE][0]} {raw[LINE][0]}: earlier parts lack {late}; add it to data.ignore.")
             rows = cells.as_text(raw, set(columns))
             rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in columns if name not in names)
-            rows = rows.select(SOURCE, LINE, *columns)
+            rows = cells.canonical_columns(rows.select(SOURCE, LINE, *columns), skip=[data.time])
+            if not mark_is_settled and rows[str(data.rating)].str.contains(cells.EITHER_WAY).any():
+                every_file = [file for paths in main_files(data).values() for file in paths]
+                targets.decimal = source_mark(every_file, data.format, expected, str(data.rating))
+                mark_is_settled = True
             if data.ignore:  # an ignored id still tells one event from another
                 ignored = [name for name in raw.columns if column_name(name) in data.ignore]
                 rows = rows.with_columns(pl.Series(IGNORED, row_hashes(raw, set(ignored) - {SOURCE, LINE})))
@@ -111,6 +133,15 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[tuple[st
         require(not empty, f"{files[0]} has no rows.")
 
 
+def source_mark(files: Iterable[Path], form: Format, expected: Collection[str], column: str) -> str | None:
+    """The decimal mark of a column, from the first chunk that shows one beyond doubt."""
+    for raw in sources.read(files, form, expected):
+        rows = cells.as_text(raw, {column})
+        if column in rows.columns and (mark := cells.shown_mark(rows[column])):
+            return mark
+    return None
+
+
 def may_omit_columns(rows: pl.DataFrame) -> bool:
     """A JSON object leaves out what is missing."""
-    return any(suffix in rows[SOURCE][0].lower() for suffix in (".json", ".ndjson"))
+    return sources.kind_by_name(Path(rows[SOURCE][0].rpartition(",")[0])) == "jsonl"

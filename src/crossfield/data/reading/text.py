@@ -22,6 +22,12 @@ from crossfield.settings.data import Format
 BLOCK_BYTES = 1 << 20  # also the longest line
 _SEPARATORS = (",", "\t", ";", "|")
 _HEAD_LINES = 100
+_NUMBER = re.compile(r"\s*[+-]?\d+([.,]\d+)?\s*")
+_FEATURE_LINE = re.compile(r"[+-]?[\d.]+(\s+\d+(:\d+)?:[\d.e+-]+)+\s*")
+
+
+class EmptyFileError(CrossfieldError):
+    """A file with no content, which is harmless as one part of several."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,8 @@ def find_dialect(path: Path, form: Format, expected: Collection[str], optional: 
     """The header is the line with the most `expected` names. None means libFM lines."""
     with opened(path, form.encoding) as text:
         head = [line.lstrip("\ufeff") for line in islice(text, _HEAD_LINES)]
-    require(any(line.strip() for line in head), f"{path} is empty.")
+    if not any(line.strip() for line in head):
+        raise EmptyFileError(f"{path} is empty.")
     if "\0" in head[0]:
         raise _not_encoded(path, 1, form.encoding)
     headless = bool(form.columns) or form.kind == "libfm"
@@ -73,6 +80,10 @@ def find_dialect(path: Path, form: Format, expected: Collection[str], optional: 
     guesses = [_header(head, separator, form.quote, known) for separator in separators]
     # A separator that the user set gives way only to a header that another one finds.
     best = max(guesses, key=lambda guess: (guess[0], guess[1].separator == form.separator, len(guess[1].names)))
+    if len(best[1].names) == 1 and not best[0] and not form.separator and form.kind != "libfm":
+        best = _header(head, " ", form.quote, known)  # the last resort, since names and cells may hold spaces
+    if not headless and not best[0]:
+        _require_header(path, head, best[1])
     if best[0] >= 2 or not headless:
         return best[1]
     if form.kind == "libfm":
@@ -80,6 +91,26 @@ def find_dialect(path: Path, form: Format, expected: Collection[str], optional: 
     separator, names = best[1].separator, form.columns or []
     fewer = [name for name in names if column_name(name) not in optional]
     return Dialect(separator, form.quote, fewer if len(best[1].names) == len(fewer) else names, 0)
+
+
+def _require_header(path: Path, head: list[str], dialect: Dialect) -> None:
+    """Stops if the line taken for the header is a row like the next."""
+    lines = head[dialect.skip - 1 : dialect.skip + 1]
+    where = f"{path}, line {dialect.skip}"
+    require(
+        not _FEATURE_LINE.fullmatch(lines[0]),
+        f"{where}: {lines[0].strip()[:60]!r} is a libFM or libffm line, not a header; set data=libfm.",
+    )
+    first, second = (_cells(line, dialect.separator, dialect.quote) for line in (lines[0], lines[-1]))
+    numbers = [
+        [bool(_NUMBER.fullmatch(cell)) for cell in pair] for pair in zip(first, second, strict=False) if all(pair)
+    ]
+    numbered_columns = first == [str(n) for n in range(len(first))]  # as pandas names them
+    require(
+        numbered_columns or not any(map(all, numbers)) or any(one != other for one, other in numbers),
+        f"{where} looks like a row, not a header. Its {len(first)} columns hold: {', '.join(first[:50])}. "
+        "Name them in order, as in 'data.format.columns=[user,item,rating]'.",
+    )
 
 
 def _header(head: list[str], separator: str, quote: str | None, known: set[str]) -> tuple[int, Dialect]:

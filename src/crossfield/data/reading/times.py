@@ -177,6 +177,8 @@ def read_each(rows: pl.DataFrame, column: str, spelling: str | None) -> pl.Serie
         elif name == "day first" and found.count() and (differs := found != _shaped(cells, "month first")).any():
             refuse(rows[left], differs, column, f"could be day first or month first; {_HINT}")
         times = times.scatter(left, found)
+    if spelling and times.has_nulls():  # a setting also holds for cells of an unusual shape
+        times = times.fill_null(parse(rows[column], spelling))
     if times.has_nulls():
         refuse(rows, times.is_null(), column, f"is not a time in '{spelling}', as the model reads them; {_HINT}")
     return times
