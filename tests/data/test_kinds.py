@@ -66,10 +66,12 @@ def test_time_stamps_are_no_fields_but_a_release_date_is():
         "epoch": SECONDS // 3600 * 3600,
         "millis": SECONDS * 1000,
         "minute": when.dt.to_string("%d/%m/%Y %H:%M"),
+        "faulty": when.dt.to_string("%m/%d/%Y").scatter(0, "02/31/2022"),
         "day": when.dt.date(),
         "compact": when.dt.to_string("%Y%m%d"),
     }
-    others = {"released": when.dt.date()[ITEM], "version": [f"2.{code % 9 + 1}.1{code % 7}" for code in CODE]}
+    others = {"released": when.dt.date()[ITEM], "phone": [f"555-{code + 100}-2020" for code in CODE]}
+    others |= {"version": [f"2.{code % 9 + 1}.1{code % 7}" for code in CODE]}
     fields, left_out = judged(stamps | others | {"item": ITEM, "click": clicks(0)}, "data.item=item")
     assert fields == dict.fromkeys(("item", *others), CATEGORY)
     assert set(left_out) == set(stamps) and all(f"set data.time={name}" in left_out[name] for name in stamps)

@@ -11,6 +11,7 @@ from crossfield.errors import CrossfieldError
 _DAY = 86_400_000_000  # microseconds
 _GLANCE = 200
 _EARLIEST = 25 * 365 * _DAY  # a number that would be a time before 1995 is more likely something else
+_DATE_SPELLINGS = ("day first", "month first", "month name", "year first")
 _NUMBER = r"^\d{8,19}([.,]\d+)?$"
 # Stricter than the reader, which would take the version 1.2.10 for a date.
 _DATE = r"^\d{4}[-/.]\d\d?[-/.]\d|\d[-/. ]\w+[-/., ]+\d{4}|\d[-/]\w+[-/]\d\d|\d\d\.\d\d\.\d\d|[A-Za-z]{3} \d\d?,? \d{4}"
@@ -24,15 +25,29 @@ def as_times(column: pl.Series) -> pl.Series | None:
     # Some logs write 0 or "never" where there is no time.
     if shaped.is_empty() or glance.n_unique() - shaped.n_unique() > 1 + len(glance) // 20:
         return None
+    spelling = _date_spelling(dates) if len(dates) else _number_spelling(numbers)
+    if spelling is None:
+        return None
+    return times.parse(column.set(~column.str.contains(_DATE if len(dates) else _NUMBER), None), spelling)
+
+
+def _date_spelling(dates: pl.Series) -> str | None:
+    """A spelling that fits nearly all. Reading asks about the rest, and about day and month, if this is the time."""
+    counts = {spelling: times.parse(dates, spelling).count() for spelling in _DATE_SPELLINGS}
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] >= 0.9 * len(dates) else None
+
+
+def _number_spelling(numbers: pl.Series) -> str | None:
+    """A spelling that makes every number a likely time."""
+    if named_like_an_id(numbers.name):
+        return None
     try:
-        spelling = times.infer_spelling([cells.numbered(shaped.to_frame("cell"), "", 1)], "cell", "day first")
+        spelling = times.infer_spelling([cells.numbered(numbers.to_frame("cell"), "", 1)], "cell", "day first")
     except CrossfieldError:
         return None
-    if dates.is_empty():
-        latest = time.time() * 1e6 + 365 * _DAY
-        if named_like_an_id(column.name) or not times.parse(shaped, spelling).is_between(_EARLIEST, latest).all():
-            return None
-    return times.parse(column.set(~column.str.contains(_DATE if len(dates) else _NUMBER), None), spelling)
+    latest = time.time() * 1e6 + 365 * _DAY
+    return spelling if times.parse(numbers, spelling).is_between(_EARLIEST, latest).all() else None
 
 
 def has_clock(stamps: pl.Series) -> bool:
