@@ -28,7 +28,7 @@ def assign(
     cut = {part: part not in given for part in ("valid", "test")}
     parts = np.zeros(rows, np.int8)
     if any(cut.values()):
-        events = slice(rows) if originals is None else np.flatnonzero(originals[:rows] == np.arange(rows))
+        events = slice(rows) if originals is None else originals[:rows] == np.arange(rows, dtype=np.uint32)
         time, user = (None if values is None else values[events] for values in (time, user))
         parts[events] = _cut(data, len(parts[events]), cut, time, user)
         if originals is not None:

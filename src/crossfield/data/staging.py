@@ -38,8 +38,10 @@ class Staged:
         self.heights: list[int] = []
         self.schema: dict[str, pl.DataType] = {}  # later chunks of JSON Lines may bring new columns
         folder.mkdir()
-        given = self._write_text(data, sides, limit)
-        originals = self._find_originals(data, sides, given)
+        self._beside = {name for side in sides for name in side.columns[1:]}
+        given, hashes = self._write_text(data, sides, limit)
+        originals = self._find_originals(data, given, hashes)
+        del hashes
 
         self.time_format = data.time_format
         time = user = None
@@ -49,7 +51,9 @@ class Staged:
         if data.user and split.method(data) in ("user_time", "last_n"):
             user = self._gather(rows[data.user].hash().reinterpret(signed=True).abs() for rows in self._text(data.user))
         parts = split.assign(data, given, time, user, originals)
-        is_copy = np.zeros(len(parts), bool) if originals is None else originals != np.arange(len(parts))
+        is_copy = (
+            np.zeros(len(parts), bool) if originals is None else originals != np.arange(len(parts), dtype=np.uint32)
+        )
         self.copies = int(np.count_nonzero(is_copy))  # rows that repeat the event of an earlier row
         if refit:
             parts[parts == 1] = 0
@@ -67,40 +71,39 @@ class Staged:
             marks = {PART: parts[span], COPY: is_copy[span]} | ({} if time is None else {TIME: time[span]})
             pl.DataFrame(marks).write_parquet(self._file("marks", chunk), compression="lz4")
 
-    def _write_text(self, data: Data, sides: Collection[pl.DataFrame], limit: float) -> Counter[str]:
-        """Writes the chunks, and returns the row count of each given part."""
+    def _write_text(self, data: Data, sides: Collection[pl.DataFrame], limit: float) -> tuple[Counter[str], Array]:
+        """Writes the chunks, and returns the row count of each given part and the hash of each row."""
         given: Counter[str] = Counter()
-        changes = 0
+        changes, hashes = 0, []
         for part, rows in progress(read_table(data, sides), "reading"):
             rows.write_parquet(self._file("text", len(self.heights)), compression="lz4", statistics=False)
             self.schema |= rows.schema
             self.heights.append(rows.height)
             given[part] += rows.height
+            hashes.append(copies.row_hashes(rows, [*self._own_columns(), IGNORED]))
             outcome = next((rows[name] for name in (LABEL, RATING) if name in rows.columns), None)
             changes += _WELL_MIXED if outcome is None else int((outcome != outcome.shift()).sum())
             if given.total() >= limit and changes >= _WELL_MIXED:
                 break
-        return given
+        return given, np.concatenate(hashes)
 
-    def _find_originals(self, data: Data, sides: Collection[pl.DataFrame], given: Counter[str]) -> Array | None:
+    def _own_columns(self) -> list[str]:
+        """Those that the main source brings."""
+        return [name for name in self.schema if not name.startswith("_") and name not in self._beside]
+
+    def _find_originals(self, data: Data, given: Counter[str], whole: Array) -> Array | None:
         """Each row's first copy.
 
         Ignored columns and row numbers count at first, and then not, since each export may write them anew.
         """
-        beside = {name for side in sides for name in side.columns[1:]}
-        outcome = [name for name in (data.label, data.rating) if name]
-        others = [name for name in self.schema if not name.startswith("_") and name not in (*beside, *outcome)]
         head = pl.read_parquet(self._file("text", 0), n_rows=1000, glob=False)
-        counters = [name for name in others if name not in data.columns.values() and _counts_rows(head, name)]
-        others = [name for name in others if name not in counters]
-        incidental = [*counters, IGNORED] if IGNORED in self.schema else counters
-        groups = [outcome, *([name] for name in others)]
-        whole, originals = self._gather(self._hashes([*outcome, *others]), np.uint64), None
-        if incidental:
-            everything = self._gather(self._hashes(incidental), np.uint64)
-            everything += whole
-            originals = copies.find_originals(everything, [*groups, incidental], self._hashes)
-            del everything
+        own, outcome = self._own_columns(), [name for name in (data.label, data.rating) if name]
+        counters = [name for name in own if name not in data.columns.values() and _counts_rows(head, name)]
+        groups = [outcome, *([name] for name in own if name not in (*outcome, *counters))]
+        originals = None
+        if incidental := [name for name in (*counters, IGNORED) if name in self.schema]:
+            originals = copies.find_originals(whole, [*groups, incidental], self._hashes)
+            whole -= self._gather(self._hashes(incidental), np.uint64)
         if originals is None:
             originals = copies.find_originals(whole, groups, self._hashes)
         copies.require_apart(given, whole, originals)

@@ -37,9 +37,9 @@ class Lookup:
         for respell in (_with_or_without_point, cells.canonical):
             if found.has_nulls():
                 missed = found.is_null().arg_true()
-                found = found.scatter(
-                    missed, respell(texts.gather(missed)).to_frame().select(self.position).to_series()
-                )
+                own = texts.gather(missed)
+                if not (others := respell(own)).equals(own):
+                    found = found.scatter(missed, others.to_frame().select(self.position).to_series())
         return found.fill_null(-1).to_numpy()
 
 

@@ -98,10 +98,10 @@ def bytes_as_text(cell: bytes) -> str:
 
 def canonical(cells: pl.Series) -> pl.Series:
     """One spelling for each value: accents composed, and ISO times without a `T`, idle zeros or a clock at midnight."""
-    sizes = cells.str.len_bytes()
-    if sizes.sum() != cells.str.len_chars().sum():
-        cells = cells.str.normalize("NFC")
-    if (sizes >= len("2020-01-31 12:00")).any() and (is_time := cells.str.contains(_ISO_TIME)).any():
+    if not _may_be_respelled(cells):
+        return cells
+    cells = cells.str.normalize("NFC")
+    if (is_time := cells.str.contains(_ISO_TIME)).any():
         times = cells.str.replace("T", " ", literal=True).str.replace(r"(Z|\+00:?00)$", "")
         times = times.str.replace(r"([+-]\d\d)(\d\d)$", "$1:$2").str.replace(r"( \d\d:\d\d)($|[+-])", "$1:00$2")
         times = times.str.replace(r"(?:\.0+|(\.\d*[1-9])0*)($|[+-])", "$1$2").str.replace(r" 00:00:00($|[+-].*)", "")
@@ -110,7 +110,15 @@ def canonical(cells: pl.Series) -> pl.Series:
 
 
 def canonical_columns(rows: pl.DataFrame, skip: Collection[str | None] = ()) -> pl.DataFrame:
-    return rows.with_columns(canonical(rows[name]) for name in rows.columns if name not in (SOURCE, LINE, *skip))
+    names = [name for name in rows.columns if name not in (SOURCE, LINE, *skip)]
+    suspects = rows.select(_may_be_respelled(pl.selectors.by_name(names).as_expr()))
+    return rows.with_columns(canonical(rows[column.name]) for column in suspects if column[0])
+
+
+def _may_be_respelled(cells: pl.Series | pl.Expr) -> bool | pl.Expr:
+    """A quick test that rules out most columns: short cells of plain ASCII have one spelling."""
+    sizes = cells.str.len_bytes()
+    return (sizes.sum() != cells.str.len_chars().sum()) | (sizes >= len("2020-01-31 12:00")).any()
 
 
 def respelled(text: pl.Expr) -> pl.Expr:
