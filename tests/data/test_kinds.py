@@ -77,6 +77,14 @@ def test_time_stamps_are_no_fields_but_a_release_date_is():
     assert set(left_out) == set(stamps) and all(f"set data.time={name}" in left_out[name] for name in stamps)
 
 
+def test_beside_the_time_a_date_stays_unless_it_follows_it():
+    day = pl.from_epoch(SECONDS).dt.date()
+    rows = pl.DataFrame({"at": SECONDS, "day": day, "campaign_start": day.shuffle(0), "click": clicks(0)})
+    rows.write_csv("dates.csv")
+    found = prepare(*table("dates.csv", "data.label=click", "data.time=at")).summary
+    assert found["left_out"] == {"day": "is a time stamp"} and found["fields"][0]["name"] == "campaign_start"
+
+
 def test_a_column_of_both_kinds_is_trained_and_predicted():
     rows = pl.DataFrame({"year": CODE + 1870, "click": clicks(CASES["a trend, and values that stand out"][1])})
     rows.write_csv("years.csv")
@@ -84,8 +92,9 @@ def test_a_column_of_both_kinds_is_trained_and_predicted():
     assert [field.kind for field in prepare(*settings).encoder.fields] == CATEGORY + NUMBER
     model = crossfield.train(*settings, "model=lr", "fit.epochs=3").model
     years = pl.DataFrame({"year": [1800, 1900, 2100]})
-    early, _, late = model.predict(years)["click_probability"]
+    early, _, late = scores = model.predict(years)["click_probability"]
     assert early < late
+    assert model.predict(years.cast(pl.Float64))["click_probability"].equals(scores)
 
 
 def test_names_and_order_do_not_move_auc():

@@ -53,7 +53,7 @@ CASES = {
     ),
     "typed headers": (
         LOG.select(**{"user_id:token": "user", "item_id:token": "item", "rating:float": "rating"}),
-        {"user": "user_id:token", "item": "item_id:token", "rating": "rating:float", "liked": 4},
+        {"user": "user_id", "item": "item_id", "rating": "rating", "liked": 4},
     ),
 }
 

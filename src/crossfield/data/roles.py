@@ -79,8 +79,8 @@ def _glance(source: str, form: Format, given: Json) -> pl.DataFrame:
 
 
 def _named(role: str, columns: list[str]) -> list[str]:
-    """The columns that are named like a role, the likeliest first. RecBole adds a type, as in `user_id:token`."""
-    plain = {name: re.sub(r"[_.-]|:(token|float)$", "", name) for name in columns}
+    """The columns that are named like a role, the likeliest first."""
+    plain = {name: re.sub(r"[_.-]", "", name) for name in columns}
     before, after = _AFFIXES.get(role, ("", ""))
     return [
         name for word in _NAMES[role].split() for name in columns if re.fullmatch(before + word + after, plain[name])
@@ -113,11 +113,8 @@ def _settle_outcome(rows: pl.DataFrame, roles: dict[str, str], given: Json) -> N
 def _what_to_predict(source: str, rows: pl.DataFrame, flags: list[str], rating: str | None) -> str:
     columns = [name for name in rows.columns if name not in (cells.SOURCE, cells.LINE)]
     found = f"Found {len(columns)} column{'s' * (len(columns) > 1)} in {source}: {', '.join(map(repr, columns[:30]))}."
-    header = "name its columns, as in 'data.format.columns=[user,item,rating]'"
     if len(columns) == 1:
-        return f"{found} Set the separator, as in \"data.format.separator=' '\". If the file has no header, {header}."
-    if sum(not re.search(r"[^\W\d_]", name) for name in columns) >= min(2, len(columns) / 2):
-        return f"{found} These look like values. If the file has no header, {header}."
+        return f"{found} Set the separator, as in \"data.format.separator='~'\"."
     if flags:
         choices = [*(f"data.label={name}" for name in flags[:5]), f"data.rating={rating or 'COLUMN'}"]
         return f"{found} Say after the file which to predict: {' or '.join(choices)}."

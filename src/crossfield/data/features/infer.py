@@ -8,13 +8,15 @@ import polars as pl
 from crossfield.data.features import kinds, stamps
 from crossfield.data.features.leaks import LeakCheck
 from crossfield.data.reading.targets import LABEL, RATING
-from crossfield.data.staging import Staged
+from crossfield.data.staging import TIME, Staged
 from crossfield.errors import require
 from crossfield.schema import Array, Kind
 from crossfield.settings.data import Data, FieldChoice
 
 MAX_FIELDS = 500
-_SHARED = 10  # users or items to a value
+_NEVER_REPEATS = "is different on every row"
+_FEW_DATES = 20
+_SHARED = 10  # rows, users or items to a value
 _EVIDENCE = 20  # fewer rows than this prove nothing about a column
 
 Choices = dict[str, list[FieldChoice]]  # a column may enter as a category and as a number
@@ -61,24 +63,30 @@ def _judge(sample: pl.DataFrame, name: str, leaks: LeakCheck, data: Data) -> lis
     separator = data.list_separator if kinds.is_list(column, data.list_separator) else None
     numbers = None if separator else kinds.as_numbers(column, data.decimal)
     never_repeats = column.n_unique() == len(column) >= _EVIDENCE
+    if never_repeats and numbers is not None and numbers.is_sorted() and (numbers == numbers.floor()).all():
+        return _NEVER_REPEATS  # a row counter
     if leaks.finds(column, numbers, separator):
         return "gives the label away"
     if separator:
         return ["multi"]
     owner = owner_of(sample, name, (data.item, data.user))
     if (times := stamps.as_times(column)) is not None:
-        # A release date recurs in later rows. The date of an event never does.
-        if owner and not stamps.has_clock(times):
+        if not stamps.has_clock(times) and (owner or _recurs(times, sample)):
             return ["categorical"]
         return "is a time stamp" + ("" if data.time else f"; if it is the time of the event, set data.time={name}")
     chosen: list[Kind] = ["categorical"]
     if numbers is not None:
         rows = sample.select(*filter(None, [owner]), _value=numbers, _outcome=RATING if data.rating else LABEL)
         chosen = _kinds_of_numbers(rows.filter(pl.col("_value").is_finite()), name, owner)
-    counter = numbers is not None and numbers.is_sorted() and (numbers == numbers.floor()).all()
-    if never_repeats and (counter or chosen == ["categorical"]):
-        return "is different on every row"
-    return chosen
+    return _NEVER_REPEATS if never_repeats and chosen == ["categorical"] else chosen
+
+
+def _recurs(dates: pl.Series, sample: pl.DataFrame) -> bool:
+    """Whether later rows will have these dates again, as they have a campaign's start and never an event's day."""
+    if TIME not in sample.columns:
+        return dates.n_unique() <= _FEW_DATES and not dates.is_sorted()
+    follows_time = sample.select(pl.corr(pl.lit(dates), TIME, method="spearman").fill_nan(0)).item() > 0.9
+    return dates.count() >= _SHARED * dates.n_unique() and not follows_time
 
 
 def _kinds_of_numbers(rows: pl.DataFrame, name: str, owner: str | None) -> list[Kind]:
