@@ -15,6 +15,7 @@ unrated: null  # ratings that mean "not rated", whose rows are left out; null: s
 user: null
 item: null
 time: null
+weight: null  # how much each row counts, in training and in every figure; null: all the same
 
 # Every other column is a field.
 ignore: []
@@ -32,7 +33,7 @@ time_format: null  # epoch, day first, month first, or a pattern; null: whicheve
 format: &format
   kind: null  # text, parquet, jsonl or libfm, where the file's name does not say
   encoding: utf-8
-  separator: null  # null: a comma, tab, semicolon or bar, whichever the header has
+  separator: null  # null: a comma, tab, semicolon, bar or space, whichever the header has
   quote: '"'
   columns: null  # names for a file with no header
   feature_index: null
@@ -48,4 +49,4 @@ split:
   valid_from: null  # cut-off dates, in place of the fractions
   test_from: null
   n: 1  # for last_n
-  seed: 0  # for random
+  seed: 0  # for random, and for dividing a moment that a split by time has to cut

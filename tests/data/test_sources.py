@@ -28,7 +28,7 @@ def settings(path, *overrides):
 
 def read(path, *overrides):
     data = settings(path, *overrides)
-    rows = pl.concat(rows for _, rows in read_table(data, read_side_tables(data).values()))
+    rows = pl.concat(chunk.rows for chunk in read_table(data, read_side_tables(data).values()))
     return rows.select(pl.exclude("^_.*$"))
 
 

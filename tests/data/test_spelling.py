@@ -127,7 +127,7 @@ def test_a_rating_has_one_mark_in_all_chunks(shown, expected, position, tmp_path
         rating = pl.lit(shown if number == position else "1,125")
         LOG[:5].with_columns(rating=rating).write_csv(tmp_path / f"{number}.csv")
     data = compose.run_settings(table(tmp_path, *ROLES)).data
-    assert {value for _, rows in read_table(data, []) for value in rows["_rating"]} == {2.5, expected}
+    assert {value for chunk in read_table(data, []) for value in chunk.rows["_rating"]} == {2.5, expected}
 
 
 @pytest.mark.parametrize(

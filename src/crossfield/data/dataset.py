@@ -8,6 +8,8 @@ import numpy as np
 
 from crossfield.data.catalogue import Catalogue
 from crossfield.data.features.encoder import Encoder
+from crossfield.data.trained import TrainedRows
+from crossfield.errors import CrossfieldError
 from crossfield.schema import PARTS, Array, Batch, Json
 from crossfield.system.files import read_json
 
@@ -15,8 +17,9 @@ BLOCK_IDS = 1 << 22
 
 
 class Part:
-    """Encoded rows, and arrays by name: `row_id`, and `label`, `rating`, `time`, `user`, `item`, `group` where known.
+    """Encoded rows, and arrays by name.
 
+    There is always `row_id`, and where known `label`, `rating`, `weight`, `time`, `user`, `item` and `group`.
     Each look-up maps the file anew. Dropping the result gives its pages back, so memory does not grow with the rows.
     """
 
@@ -39,6 +42,17 @@ class Part:
 
     def __getitem__(self, name: str) -> Array:
         return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
+
+    def get(self, name: str) -> Array | None:
+        if name not in self:
+            return None
+        return self[name]
+
+    def mean(self, name: str) -> float:
+        """An array's mean, weighted if the rows are."""
+        if "weight" not in self:
+            return float(self[name].mean(dtype=float))
+        return float(np.einsum("i,i", self[name], self["weight"], dtype=float) / self["weight"].sum(dtype=float))
 
     def batch(self) -> Batch:
         """All rows, mapped and not read."""
@@ -94,6 +108,13 @@ class Dataset:
     @cached_property
     def catalogue(self) -> Catalogue | None:
         return Catalogue.load(self.folder / "encoder")
+
+    @cached_property
+    def trained(self) -> TrainedRows:
+        """What a model of this data set will have seen."""
+        if (trained := TrainedRows.load(self.folder)) is None:
+            raise CrossfieldError(f"{self.folder} is from an earlier release; prepare the data again.")
+        return trained
 
     @cached_property
     def counts(self) -> Array:

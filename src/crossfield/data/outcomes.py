@@ -1,10 +1,10 @@
-"""Checks that the label and the rating are something to learn from."""
+"""Checks that the label, the rating and the weights are something to learn from."""
 
 import numpy as np
 import polars as pl
 
 from crossfield.data.reading import cells
-from crossfield.data.reading.targets import LABEL, RATING
+from crossfield.data.reading.targets import LABEL, RATING, WEIGHT
 from crossfield.data.staging import Staged
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import Array
@@ -28,6 +28,21 @@ def require_two_classes(staged: Staged, data: Data) -> None:
             hint = f"Change data.split.by, or {more}"
         require(
             len(found) == 2, f"The label {label} has only one class in the {part} rows: all are {found[0]}. {hint}."
+        )
+
+
+def require_weight(staged: Staged, data: Data) -> None:
+    """Stops if a part, or one class of it, has no weight at all."""
+    if not data.weight:
+        return
+    label = pl.col(LABEL) if data.has_label else pl.lit(0).alias(LABEL)
+    for part in staged.sizes:
+        classes = staged.part(part).group_by(label).agg(pl.max(WEIGHT)).collect(engine="streaming")
+        weightless = classes.filter(pl.col(WEIGHT) == 0)[LABEL]
+        which = f" with the label {weightless[0]}" if 0 < len(weightless) < classes.height else ""
+        require(
+            weightless.is_empty(),
+            f"The weight '{data.weight}' is 0 on all {part} rows{which}, so they count for nothing. Check data.weight.",
         )
 
 

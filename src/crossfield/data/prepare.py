@@ -1,6 +1,7 @@
 """Raw files to a prepared data set: stage, split, fit the encoder on train, encode."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,13 @@ from crossfield.data.biases import add_bias_scores
 from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.data.dataset import Dataset, Part, PartWriter
 from crossfield.data.features.encoder import Encoder, Lookup
-from crossfield.data.features.infer import choose_fields
+from crossfield.data.features.infer import choices_of, choose_fields
 from crossfield.data.features.vocabulary import fit_fields
-from crossfield.data.reading.table import all_files, read_side_tables
-from crossfield.data.reading.targets import LABEL, RATING
-from crossfield.data.staging import PART, TIME, Staged
-from crossfield.schema import PARTS, Json
+from crossfield.data.reading.table import all_files, partition_values, read_side_tables
+from crossfield.data.reading.targets import LABEL, RATING, WEIGHT
+from crossfield.data.staging import COPY, PART, TIME, Staged
+from crossfield.data.trained import TrainedRows
+from crossfield.schema import PARTS, Batch, Json
 from crossfield.settings.data import Data
 from crossfield.system import files
 from crossfield.system.code import code_digest
@@ -29,36 +31,56 @@ def _content(data: Data) -> dict[str, list[str]]:
     return {key: [files.file_digest(path) for path in paths] for key, paths in all_files(data).items()}
 
 
-def data_digest(data: Data, refit: bool = False) -> str:
+def data_digest(data: Data) -> str:
     """Changes with the files' content and with how they are read, but not with where they are."""
     places: Json = {**dict.fromkeys(("name", "path", "file", *PARTS), True), "users": {"path"}, "items": {"path"}}
-    return files.digest(_content(data), data.model_dump(exclude=places), refit, code_digest(__name__))
+    return files.digest(_content(data), partition_values(data), data.model_dump(exclude=places), code_digest(__name__))
 
 
-def prepared(data: Data, workspace: Workspace, refit: bool = False) -> Dataset:
-    """The data set from the pipeline or the cache, made if neither has it whole. `refit` trains on valid rows too."""
-    digest = data_digest(data, refit)
-    staged = workspace.root / "build" / "data"
-    if Dataset.digest_of(staged) == digest and not files.corrupt_file(staged):
-        return Dataset(staged)
+def prepared(data: Data, workspace: Workspace) -> Dataset:
+    """The data set from the pipeline or the cache, made if neither has it whole."""
+    digest = data_digest(data)
+    built = workspace.root / "build" / "data"
+    if Dataset.digest_of(built) == digest and not files.corrupt_file(built):
+        return Dataset(built)
+    return _cached(workspace, digest, lambda folder: prepare(data, folder))
+
+
+def refit_data(data: Data, original: Dataset, workspace: Workspace, held_out: tuple[str, ...]) -> Dataset:
+    """A data set with the original's fields, whose training part has every row but those of the `held_out` parts."""
+    digest = files.digest(data_digest(data), original.digest, held_out)
+    return _cached(workspace, digest, lambda folder: _write(data, folder, digest, held_out, original))
+
+
+def prepare(data: Data, folder: Path) -> None:
+    """Writes the data set to a folder, and says what it holds."""
+    _write(data, folder, data_digest(data), PARTS[1:], None)
+    say(summary.as_text(Dataset(folder).summary))
+
+
+def _cached(workspace: Workspace, digest: str, make: Callable[[Path], None]) -> Dataset:
     folder = workspace.cache("data") / digest
     with FileLock(folder.with_suffix(".lock")):
         if files.corrupt_file(folder):
             files.discard(folder)
-            prepare(data, folder, refit)
+            make(folder)
     return Dataset(folder)
 
 
-def prepare(data: Data, folder: Path, refit: bool = False) -> None:
+def _write(data: Data, folder: Path, digest: str, held_out: tuple[str, ...], original: Dataset | None) -> None:
     with files.publishing(folder) as partial:
         sides = read_side_tables(data)
-        staged = Staged(data, sides.values(), partial / "staged", refit)
+        staged = Staged(data, sides.values(), partial / "staged", held_out)
         outcomes.require_a_scale(staged, data)
         outcomes.require_varied_ratings(staged, data)
         outcomes.require_two_classes(staged, data)
-        choices, left_out = choose_fields(staged, data)
+        outcomes.require_weight(staged, data)
+        if original:
+            choices, left_out = choices_of(original.encoder.fields, data), original.summary["left_out"]
+        else:
+            choices, left_out = choose_fields(staged, data)
         sample = staged.sample()
-        fields, vocabularies = fit_fields(staged.part("train"), staged.sizes["train"], sample, choices, data)
+        fields, vocabularies = fit_fields(staged.part("train"), staged.train_events, sample, choices, data)
         sides = {role: side.select(name for name in side.columns if name in choices) for role, side in sides.items()}
         encoder = Encoder(data.roles, fields, vocabularies, sides, data.format, data.decimal, staged.time_format)
         (partial / "encoder").mkdir()
@@ -67,26 +89,29 @@ def prepare(data: Data, folder: Path, refit: bool = False) -> None:
         known = _known_users_and_items(staged, sample, encoder)
         del sample
         _encode(staged, encoder, known, partial)
-        if len(known) == 2:
-            train = Part(partial / "train")
-            seen = Seen.from_pairs(train["user"], train["item"], known["user"].height)
-            Catalogue(known["user"], known["item"], seen).save(partial / "encoder")
+        parts = {part: Part(partial / part) for part in staged.sizes}
+        facts = {part: summary.of_part(parts[part]) for part in parts}
+        facts["train"] |= staged.train_counts()
         shutil.rmtree(staged.folder)
-        add_bias_scores(Part(partial / "train"), [Part(partial / part) for part in staged.sizes if part != "train"])
+        if len(known) == 2:
+            seen = Seen.from_pairs(parts["train"]["user"], parts["train"]["item"], known["user"].height)
+            Catalogue(known["user"], known["item"], seen).save(partial / "encoder")
+        if held_out:
+            add_bias_scores(parts["train"], [parts[part] for part in held_out])
 
         content = _content(data)
-        source = {part: content.get(part) or content.get("all") or content["train"] for part in staged.sizes}
+        source = {part: content.get(part) or content.get("all") or content["train"] for part in parts}
         description = {
-            "digest": data_digest(data, refit),
+            "digest": digest,
             "split": "given files" if data.valid and data.test else split.method(data),
-            "parts": {part: summary.of_part(Part(partial / part)) for part in staged.sizes},
-            "rows": {part: files.digest(source[part], staged.picks[part]) for part in staged.sizes},
+            "parts": facts,
+            "rows": {part: files.digest(source[part], staged.picks[part]) for part in parts},
             "fields": [{"name": f.calendar or f.name, "kind": f.kind, "values": f.size - 1} for f in fields],
             "left_out": left_out,
             "copies": staged.copies,
+            "weight": data.weight,
         }
         files.write_json(partial / "summary.json", description)
-    say(summary.as_text(description))
 
 
 def _known_users_and_items(staged: Staged, sample: pl.DataFrame, encoder: Encoder) -> dict[str, pl.DataFrame]:
@@ -100,22 +125,42 @@ def _known_users_and_items(staged: Staged, sample: pl.DataFrame, encoder: Encode
 
 
 def _encode(staged: Staged, encoder: Encoder, known: dict[str, pl.DataFrame], folder: Path) -> None:
+    """Writes the parts. Training gets each event once; a held-out part keeps every row, so that each has a score."""
     lookups = {role: Lookup(rows.to_series().fill_null("")) for role, rows in known.items()}
-    writers = {part: PartWriter(folder / part, size) for part, size in staged.sizes.items()}
+    sizes = staged.sizes | {"train": staged.train_events}
+    writers = {part: PartWriter(folder / part, size) for part, size in sizes.items()}
     counts = np.zeros(encoder.layout.offsets[-1], np.int64)
+    trained, mean_weight = TrainedRows(), 1.0
+    if encoder.roles.weight:
+        mean_weight = staged.part("train").select(pl.mean(WEIGHT)).collect(engine="streaming").item()
     start = 0
     for chunk in staged.chunks("encoding"):
         numbered = chunk.with_columns(_row_id=pl.int_range(start, start + chunk.height))
         start += chunk.height
+        if staged.copies:
+            numbered = numbered.filter(~pl.col(COPY) | (pl.col(PART) > 0))
         for (number,), rows in numbered.partition_by(PART, as_dict=True).items():
             part = PARTS[number]
             batch, arrays = encoder.encode(rows), {"row_id": rows["_row_id"].to_numpy()}
             arrays |= {name[1:]: rows[name].to_numpy() for name in (LABEL, RATING, TIME) if name in rows.columns}
             arrays |= {role: find(rows[getattr(encoder.roles, role)]) for role, find in lookups.items()}
+            if encoder.roles.weight:
+                arrays["weight"] = (rows[WEIGHT].to_numpy() / mean_weight).astype(np.float32)
             if part == "train":
                 for ids in (batch.ids.ravel(), batch.values):
                     np.add.at(counts, ids, 1)
             elif encoder.roles.user:
                 arrays["group"] = rows[encoder.roles.user].hash().to_numpy()  # tells unseen users apart too
             writers[part].append(batch, arrays)
+            if part != "test":
+                _remember(trained, rows, batch, encoder, training=part == "train")
+    trained.save(folder)
     np.save(folder / "counts.npy", counts)
+
+
+def _remember(trained: TrainedRows, rows: pl.DataFrame, batch: Batch, encoder: Encoder, training: bool) -> None:
+    """Leaves the validation part's copies out, which would pass for rows that repeat by chance."""
+    if rows[COPY].any():
+        rows, batch = rows.filter(~pl.col(COPY)), batch[np.flatnonzero(~rows[COPY].to_numpy())]
+    if rows.height:
+        trained.add(rows, batch, rows[TIME].to_numpy() if TIME in rows.columns else None, encoder, training)

@@ -32,7 +32,7 @@ _OTHER_DATES = r"birth|dob|sign_?up|regist|join|release|launch|expir"
 def guess_roles(source: str, form: Format, given: Json) -> Json:
     """The roles that the user's settings leave open. Stops with a question if it cannot tell what to predict."""
     rows = _glance(source, form, given)
-    roles = {role: column_name(str(given[role])) for role in _NAMES if given.get(role)}
+    roles = _given_roles(given)
 
     def free() -> list[str]:
         return [name for name in rows.columns if name not in (cells.SOURCE, cells.LINE, *roles.values())]
@@ -58,6 +58,10 @@ def guess_roles(source: str, form: Format, given: Json) -> Json:
     return guessed
 
 
+def _given_roles(given: Json) -> dict[str, str]:
+    return {role: column_name(str(given[role])) for role in (*_NAMES, "weight") if given.get(role)}
+
+
 def _listed(given: Json, key: str) -> list[object]:
     return value if isinstance(value := given.get(key), list) else [] if value is None else [value]
 
@@ -65,7 +69,7 @@ def _listed(given: Json, key: str) -> list[object]:
 def _glance(source: str, form: Format, given: Json) -> pl.DataFrame:
     """Rows from all through the start of a source, in order: the first chunk of a sorted file would mislead."""
     expected = [name + ending for names in _NAMES.values() for name in names.split() for ending in ("", "id", "_id")]
-    expected += [column_name(str(given[role])) for role in _NAMES if given.get(role)]
+    expected += _given_roles(given).values()
     ignored = {column_name(str(name)) for name in _listed(given, "ignore")}
     pieces, seen = [], 0
     for raw in sources.read(sources.find_files(source), form, expected):

@@ -28,11 +28,17 @@ _WELL_MIXED = 1000  # changes of outcome from one row to the next
 class Staged:
     """Each chunk has a file of its text and targets, and one of its times, its parts and which rows are copies.
 
+    The rows of a part that is not `held_out` join the training rows.
     Reading ends after `limit` rows, or later if their outcomes are sorted or hardly vary.
     """
 
     def __init__(
-        self, data: Data, sides: Collection[pl.DataFrame], folder: Path, refit: bool = False, limit: float = math.inf
+        self,
+        data: Data,
+        sides: Collection[pl.DataFrame],
+        folder: Path,
+        held_out: Collection[str] = PARTS[1:],
+        limit: float = math.inf,
     ) -> None:
         self.folder = folder
         self.heights: list[int] = []
@@ -55,10 +61,11 @@ class Staged:
             np.zeros(len(parts), bool) if originals is None else originals != np.arange(len(parts), dtype=np.uint32)
         )
         self.copies = int(np.count_nonzero(is_copy))  # rows that repeat the event of an earlier row
-        if refit:
-            parts[parts == 1] = 0
-        members = {part: parts == number for number, part in enumerate(PARTS) if not (refit and part == "valid")}
+        for part in set(PARTS[1:]) - set(held_out):
+            parts[parts == PARTS.index(part)] = 0
+        members = {part: parts == number for number, part in enumerate(PARTS) if part in ("train", *held_out)}
         self.sizes = {part: int(np.count_nonzero(member)) for part, member in members.items()}
+        self.train_events = self.sizes["train"] - int(np.count_nonzero(is_copy & members["train"]))
         cut = slice(next(iter(given.values())))
         # Which rows of its source a part has: all of a given one, or those that the split picked.
         self.picks = {
@@ -75,7 +82,7 @@ class Staged:
         """Writes the chunks, and returns the row count of each given part and the hash of each row."""
         given: Counter[str] = Counter()
         changes, hashes = 0, []
-        for part, rows in progress(read_table(data, sides), "reading"):
+        for part, _, rows in progress(read_table(data, sides), "reading"):
             rows.write_parquet(self._file("text", len(self.heights)), compression="lz4", statistics=False)
             self.schema |= rows.schema
             self.heights.append(rows.height)
@@ -138,6 +145,12 @@ class Staged:
         """The rows of a part, with each event once, so that copies do not make a rare value look frequent."""
         return self._scan(range(len(self.heights))).filter(pl.col(PART) == PARTS.index(name), ~pl.col(COPY))
 
+    def train_counts(self) -> dict[str, int]:
+        """The training part's `rows` and `positives`, copies too."""
+        counts = {"rows": pl.len()} | ({"positives": pl.col(LABEL).sum()} if LABEL in self.schema else {})
+        rows = self._scan(range(len(self.heights))).filter(pl.col(PART) == 0)
+        return rows.select(**counts).collect(engine="streaming").row(0, named=True)
+
     def chunks(self, label: str) -> Iterator[pl.DataFrame]:
         """All rows, copies too, in source order."""
         numbers = progress(range(len(self.heights)), label)
@@ -148,8 +161,7 @@ class Staged:
 
         They are drawn uniformly, unless `balanced`: then all rows of the rarer label are kept, up to half the sample.
         """
-        train = self.part("train")
-        rows = train.select(pl.len()).collect(engine="streaming").item() if self.copies else self.sizes["train"]
+        train, rows = self.part("train"), self.train_events
         # The hidden columns that only find copies take no room from the sample.
         wanted = min(_SAMPLE_CELLS // len(set(train.collect_schema()) - {COPY, IGNORED}), 200_000)
         if rows <= wanted:

@@ -1,13 +1,13 @@
 """What each part of a data set holds."""
 
 import io
-from datetime import UTC, datetime, timedelta
 
 import numpy as np
 from rich.console import Console
 from rich.table import Column, Table
 
 from crossfield.data.dataset import Part
+from crossfield.data.reading import times
 from crossfield.schema import Json
 
 
@@ -15,17 +15,13 @@ def of_part(part: Part) -> Json:
     facts: Json = {"rows": len(part)}
     if "label" in part:
         positives = int(np.count_nonzero(part["label"]))
-        facts |= {"positives": positives, "positive_rate": positives / len(part)}
+        facts |= {"positives": positives, "positive_rate": part.mean("label")}
     if "rating" in part:
         rating = part["rating"]
-        facts |= {"mean_rating": float(rating.mean(dtype=float)), "ratings": [float(rating.min()), float(rating.max())]}
+        facts |= {"mean_rating": part.mean("rating"), "ratings": [float(rating.min()), float(rating.max())]}
     if "time" in part:
-        facts["period"] = " to ".join(_date(time) for time in (part["time"].min(), part["time"].max()))
+        facts["period"] = times.period(part["time"].min(), part["time"].max())
     return facts | {f"unseen_{role}s": float((part[role] < 0).mean()) for role in ("user", "item") if role in part}
-
-
-def _date(microseconds: int) -> str:
-    return f"{datetime.fromtimestamp(0, UTC) + timedelta(microseconds=int(microseconds)):%Y-%m-%d}"
 
 
 def part_rows(summary: Json) -> list[dict[str, str]]:
@@ -49,7 +45,9 @@ def as_text(summary: Json) -> str:
     fields = ", ".join(f"{field['name']} ({field['kind']}, {field['values']:,})" for field in summary["fields"])
     lines = [f"Split: {summary['split']}", text.getvalue().rstrip()]
     if copies := summary.get("copies"):
-        lines.append(f"Copies: {copies:,} rows repeat an earlier event.")
+        lines.append(f"Copies: {copies:,} rows repeat an earlier event. Training sees each event once.")
+    if weight := summary.get("weight"):
+        lines.append(f"Weights: '{weight}' weights the rows, in the rates and means above too.")
     return "\n".join([*lines, f"Fields: {fields}", *kept_out(summary["left_out"])])
 
 

@@ -67,6 +67,7 @@ class Roles(Section):
     time: Name | None
     liked: float | None
     unrated: Numbers | None = None
+    weight: Name | None = None
 
     @property
     def has_label(self) -> bool:
@@ -75,7 +76,13 @@ class Roles(Section):
     @property
     def columns(self) -> dict[str, str]:
         """The column of each role that has one."""
-        return {role: name for role in ("label", "rating", "user", "item", "time") if (name := getattr(self, role))}
+        roles = ("label", "rating", "user", "item", "time", "weight")
+        return {role: name for role in roles if (name := getattr(self, role))}
+
+    @property
+    def never_fields(self) -> set[str]:
+        """The columns whose role keeps them from being fields."""
+        return {name for role, name in self.columns.items() if role not in ("user", "item")}
 
 
 class Data(Roles):
@@ -118,7 +125,7 @@ class Data(Roles):
         require(self.split.valid + self.split.test < 1, "data.split.valid and data.split.test leave no training rows.")
         require(len(set(self.columns.values())) == len(self.columns), f"One column has two roles: {self.columns}.")
         for name in self.fields:
-            require(name not in (self.label, self.rating, self.time), f"data.fields: '{name}' can never be a field.")
+            require(name not in self.never_fields, f"data.fields: '{name}' can never be a field.")
         for name in filter(None, (self.user, self.item)):
             require(name not in self.ignore, f"data.ignore: '{name}' is the user or the item; set that role to null.")
             listed = self.fields.get(name)

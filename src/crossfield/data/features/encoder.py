@@ -134,7 +134,8 @@ class Encoder:
         """The decimal mark that decides a cell such as `1,234`."""
         return self.decimal or ("," if field.decimal_comma else None if field.decimal_unknown else ".")
 
-    def _numbers(self, rows: pl.DataFrame, field: Field) -> pl.Series:
+    def numbers(self, rows: pl.DataFrame, field: Field) -> pl.Series:
+        """A numeric field of clean rows, as floats."""
         column = rows[_EXACT + field.name] if _EXACT + field.name in rows.columns else rows[field.name]
         if column.dtype.is_numeric():
             return column.cast(pl.Float64).fill_nan(None)
@@ -161,7 +162,7 @@ class Encoder:
         def fill(number: int) -> None:
             field, own = self.fields[number], number - layout.single
             if field.kind == "numeric":
-                values = self._numbers(rows, field).to_numpy()
+                values = self.numbers(rows, field).to_numpy()
                 numbers[layout.numeric.index(number)] = values.clip(-_LARGEST, _LARGEST)
                 codes = np.where(np.isnan(values), FALLBACK, 1 + np.searchsorted(field.edges, values, side="right"))
             else:
@@ -179,18 +180,7 @@ class Encoder:
     def _codes(self, values: pl.Series, field: Field) -> Array:
         if not field.hashed:
             return self._lookups[field.name](values) + 1
-        if self.canonical_hashes:
-            values = cells.canonical(values)
-        # CRC-32, because it is the same in every version, machine and language.
-        texts = (
-            values.fill_null("")
-            .str.strip_suffix(".0")
-            .cast(pl.Binary)
-            .to_arrow()
-            .cast(pa.large_binary())
-            .dictionary_encode()
-        )
-        sums = np.fromiter(map(zlib.crc32, pl.Series(texts.dictionary).to_list()), np.uint32)[texts.indices.to_numpy()]
+        sums = text_checksums(values, self.canonical_hashes)
         return np.where(sums == 0, FALLBACK, 1 + sums % (field.size - 1))
 
     def save(self, folder: Path) -> None:
@@ -230,6 +220,14 @@ class Encoder:
         roles, form = Roles(**saved["roles"]), Format(**saved["format"])
         spelling = saved["decimal"], saved["time_format"], saved.get("canonical_hashes", False)
         return cls(roles, fields, vocabularies, sides, form, *spelling)
+
+
+def text_checksums(values: pl.Series, canonical: bool = True) -> Array:
+    """CRC-32, because it is the same in every version, machine and language."""
+    values = cells.canonical(values) if canonical else values
+    binary = values.fill_null("").str.strip_suffix(".0").cast(pl.Binary)
+    texts = binary.to_arrow().cast(pa.large_binary()).dictionary_encode()
+    return np.fromiter(map(zlib.crc32, pl.Series(texts.dictionary).to_list()), np.uint32)[texts.indices.to_numpy()]
 
 
 def bag(rows: pl.DataFrame, field: Field) -> pl.Series:

@@ -7,13 +7,13 @@ import polars as pl
 
 from crossfield.data.features import kinds, stamps
 from crossfield.data.features.leaks import LeakCheck
+from crossfield.data.reading.table import MAX_FIELDS
 from crossfield.data.reading.targets import LABEL, RATING
 from crossfield.data.staging import TIME, Staged
 from crossfield.errors import require
-from crossfield.schema import Array, Kind
+from crossfield.schema import Array, Field, Kind
 from crossfield.settings.data import Data, FieldChoice
 
-MAX_FIELDS = 500
 _NEVER_REPEATS = "is different on every row"
 _FEW_DATES = 20
 _SHARED = 10  # rows, users or items to a value
@@ -28,6 +28,15 @@ def choose_fields(staged: Staged, data: Data) -> tuple[Choices, dict[str, str]]:
     return judge_columns(sample, _weights(sample, staged), data)
 
 
+def choices_of(fields: Iterable[Field], data: Data) -> Choices:
+    """The choices that gave these fields."""
+    choices: Choices = {}
+    for field in fields:
+        if not field.calendar:
+            choices.setdefault(field.name, []).append(data.fields.get(field.name, FieldChoice(kind=field.kind)))
+    return choices
+
+
 def _weights(sample: pl.DataFrame, staged: Staged) -> Array:
     """How many training rows each row of a balanced sample stands for."""
     if LABEL not in sample.columns:
@@ -38,8 +47,7 @@ def _weights(sample: pl.DataFrame, staged: Staged) -> Array:
 
 
 def judge_columns(sample: pl.DataFrame, weights: Array, data: Data) -> tuple[Choices, dict[str, str]]:
-    never = {data.label, data.rating, data.time}
-    columns = [name for name in sample.columns if not name.startswith("_") and name not in never]
+    columns = [name for name in sample.columns if not name.startswith("_") and name not in data.never_fields]
     require(len(columns) <= MAX_FIELDS, f"{len(columns)} fields are past the limit of {MAX_FIELDS}; see data.ignore.")
     fields, left_out = {}, {}
     leaks = LeakCheck(sample, weights)

@@ -25,9 +25,13 @@ def fit_fields(
         separator = choice.separator or data.list_separator
         shared_buckets = None if choice.min_count else data.hash_buckets
         if choice.kind == "numeric":
-            edges = _edges(numeric_values(sample, name, data.decimal), choice.buckets or data.buckets, data.quantiles)
-            commas = cells.decimal_mark(sample[name]) == ","
-            fields.append(Field(name, "numeric", len(edges) + 2, edges=edges, decimal_comma=commas))
+            mark = data.decimal or cells.shown_mark(sample[name])
+            if not mark and sample.height < rows:
+                mark = _mark_in_any_row(train, name)
+            edges = _edges(numeric_values(sample, name, mark), choice.buckets or data.buckets, data.quantiles)
+            fields.append(
+                Field(name, "numeric", len(edges) + 2, edges=edges, decimal_comma=mark == ",", decimal_unknown=not mark)
+            )
         elif buckets := choice.hash_buckets or shared_buckets:
             fields.append(Field(name, choice.kind, buckets + 1, separator, hashed=True))
         else:
@@ -50,6 +54,12 @@ def fit_fields(
         fields.append(Field(name, "categorical", len(seen) + 1, calendar=part))
     fields.sort(key=lambda field: (field.kind == "multi", field.name != data.user, field.name != data.item, field.name))
     return fields, vocabularies
+
+
+def _mark_in_any_row(train: pl.LazyFrame, name: str) -> str | None:
+    cell = pl.col(name)
+    telling = train.select(cell).filter(cell.str.contains("[.,]")).filter(~cell.str.contains(cells.EITHER_WAY))
+    return cells.shown_mark(telling.head(10_000).collect(engine="streaming").to_series())
 
 
 def _frequent(values: pl.LazyFrame, min_count: int, passes: int) -> pl.Series:

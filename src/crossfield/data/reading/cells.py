@@ -231,3 +231,11 @@ def ratings(rows: pl.DataFrame, column: str, decimal: str | None) -> pl.Series:
     if (bad := ~values.is_finite().fill_null(False)).any():
         refuse(rows, bad, column, "is not a rating; data.rating needs a number on every row")
     return values
+
+
+def weights(rows: pl.DataFrame, column: str, decimal: str | None) -> pl.Series:
+    need = "data.weight needs a finite number, 0 or more, on every row"
+    values = numbers(rows, column, decimal, need)
+    if (bad := ~(values.cast(pl.Float32).is_finite() & (values >= 0)).fill_null(False)).any():
+        refuse(rows, bad, column, f"is not a weight; {need}")
+    return values

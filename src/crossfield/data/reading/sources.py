@@ -47,7 +47,7 @@ def find_files(source: str, inside: str | None = None) -> list[Path]:
     if path.is_file():
         return [path]
     if path.is_dir():
-        found = list(path.glob(inside)) if inside else [file for file in path.rglob("*") if not _hidden(file, path)]
+        found = list(path.glob(inside)) if inside else visible_files(path)
         require(found, f"{source} holds no {inside or 'files'}.")
     else:
         found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
@@ -57,6 +57,10 @@ def find_files(source: str, inside: str | None = None) -> list[Path]:
     require(found, f"No such file: {source}")
     folders.refuse_logged_tables(found)
     return sorted(found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def visible_files(folder: Path) -> list[Path]:
+    return [file for file in folder.rglob("*") if file.is_file() and not _hidden(file, folder)]
 
 
 def _hidden(file: Path, root: Path) -> bool:

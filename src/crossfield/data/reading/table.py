@@ -3,11 +3,12 @@
 import difflib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from crossfield.data.copies import row_hashes
-from crossfield.data.reading import cells, sources
+from crossfield.data.reading import cells, folders, sources
 from crossfield.data.reading.cells import IGNORED, LINE, SOURCE
 from crossfield.data.reading.targets import TargetReader
 from crossfield.errors import CrossfieldError, require
@@ -15,6 +16,12 @@ from crossfield.schema import PARTS, column_name
 from crossfield.settings.data import Data, Format, SideTable
 
 MAX_FIELDS = 500
+
+
+class Chunk(NamedTuple):
+    part: str  # the given part that it is from, or `all`
+    raw: pl.DataFrame  # as the file has it, unrated rows too
+    rows: pl.DataFrame  # as text, with side columns and targets
 
 
 def main_files(data: Data) -> dict[str, list[Path]]:
@@ -32,6 +39,19 @@ def all_files(data: Data) -> dict[str, list[Path]]:
     return files | {
         key: sources.find_files(sources.find_beside(name, first)) for key, name in companions.items() if name
     }
+
+
+def partition_values(data: Data) -> list[dict[str, str | None]]:
+    """What each file's `key=value` folders may add to its rows."""
+    named = [*data.columns.values(), *data.fields, *filter(None, (data.users.key, data.items.key))]
+    return folders.partition_columns([file for files in all_files(data).values() for file in files], named)
+
+
+def unused_files(data: Data, folder: Path) -> list[Path]:
+    """The files under a folder that the settings do not read, other than hidden files and markers."""
+    read = {file.resolve() for files in all_files(data).values() for file in files}
+    found = sources.visible_files(folder)
+    return sorted(file for file in found if file.resolve() not in read and file.suffix != ".dvc")
 
 
 def require_columns(rows: pl.DataFrame, needed: dict[str, str]) -> None:
@@ -85,8 +105,7 @@ def join_sides(rows: pl.DataFrame, sides: Iterable[pl.DataFrame]) -> pl.DataFram
     return rows
 
 
-def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Chunks of text with their side columns and targets, each with the name of its given part."""
+def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[Chunk]:
     roles = {name: f"data.{role}" for role, name in data.columns.items()}
     listed = dict.fromkeys(data.fields, "data.fields") | dict.fromkeys(data.ignore, "data.ignore")
     beside = {name for side in sides for name in side.columns[1:]}
@@ -95,10 +114,10 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[tuple[st
     columns: dict[str, str] | None = None
 
     def require_few_fields(headers: Iterable[str]) -> None:
-        names = {*map(column_name, headers), *beside} - {data.label, data.rating, data.time, *data.ignore}
+        names = {*map(column_name, headers), *beside} - {*data.never_fields, *data.ignore}
         require(len(names) <= MAX_FIELDS, f"{len(names)} fields are past the limit of {MAX_FIELDS}; see data.ignore.")
 
-    mark_is_settled = not data.rating or bool(data.decimal)
+    unsettled = [name for name, mark in targets.marks.items() if not mark]
     for part, files in main_files(data).items():
         empty = True
         expected = [*roles, *listed, *(columns or ())]
@@ -121,15 +140,15 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[tuple[st
             rows = cells.as_text(raw, set(columns))
             rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in columns if name not in names)
             rows = cells.canonical_columns(rows.select(SOURCE, LINE, *columns), skip=[data.time])
-            if not mark_is_settled and rows[str(data.rating)].str.contains(cells.EITHER_WAY).any():
+            for name in [name for name in unsettled if rows[name].str.contains(cells.EITHER_WAY).any()]:
                 every_file = [file for paths in main_files(data).values() for file in paths]
-                targets.decimal = source_mark(every_file, data.format, expected, str(data.rating))
-                mark_is_settled = True
+                targets.marks[name] = source_mark(every_file, data.format, expected, name)
+                unsettled.remove(name)
             if data.ignore:  # an ignored id still tells one event from another
                 ignored = [name for name in raw.columns if column_name(name) in data.ignore]
                 rows = rows.with_columns(pl.Series(IGNORED, row_hashes(raw, set(ignored) - {SOURCE, LINE})))
             empty = False
-            yield part, targets(join_sides(rows, kept))
+            yield Chunk(part, raw, targets(join_sides(rows, kept)))
         require(not empty, f"{files[0]} has no rows.")
 
 

@@ -1,4 +1,4 @@
-"""The label and the rating of each row."""
+"""The label, the rating and the weight of each row."""
 
 import polars as pl
 
@@ -6,21 +6,25 @@ from crossfield.data.reading import cells
 from crossfield.errors import CrossfieldError
 from crossfield.settings.data import Roles
 
-LABEL, RATING = "_label", "_rating"
+LABEL, RATING, WEIGHT = "_label", "_rating", "_weight"
 
 
 class TargetReader:
-    """Adds the label and the rating of each row, as far as the roles give them. Rows that are not rated go."""
+    """Adds each row's label, rating and weight, as far as the roles and the rows give them. Unrated rows go."""
 
     def __init__(self, roles: Roles, decimal: str | None) -> None:
-        self.roles, self.decimal = roles, decimal
+        self.roles = roles
+        self.marks = {name: decimal for name in (roles.rating, roles.weight) if name}  # each column's decimal mark
         self.labels = cells.LabelReader(roles.label) if roles.label else None
 
     def __call__(self, rows: pl.DataFrame) -> pl.DataFrame:
-        if self.roles.rating in rows.columns:
-            rows = rows.with_columns(cells.ratings(rows, str(self.roles.rating), self.decimal).alias(RATING))
+        rating, weight = self.roles.rating, self.roles.weight
+        if rating and rating in rows.columns:
+            rows = rows.with_columns(cells.ratings(rows, rating, self.marks[rating]).alias(RATING))
             if self.roles.unrated:
                 rows = rows.filter(~pl.col(RATING).is_in(pl.Series(self.roles.unrated, dtype=pl.Float32).implode()))
+        if weight and weight in rows.columns:
+            rows = rows.with_columns(cells.weights(rows, weight, self.marks[weight]).alias(WEIGHT))
         if self.labels and self.roles.label in rows.columns:
             try:
                 return rows.with_columns(self.labels(rows).alias(LABEL))
@@ -36,7 +40,7 @@ class TargetReader:
 
 def refuse_counts(rows: pl.DataFrame, label: str) -> None:
     """Stops if the label counts events, as in a report of clicks out of impressions."""
-    whole = rows.select(pl.exclude(cells.SOURCE, cells.LINE, RATING).cast(pl.Int64, strict=False))
+    whole = rows.select(pl.exclude(cells.SOURCE, cells.LINE, RATING, WEIGHT).cast(pl.Int64, strict=False))
     counts = whole[label]
     if counts.has_nulls() or not (counts > 1).any():
         return

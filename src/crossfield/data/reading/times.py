@@ -1,6 +1,7 @@
 """Times as people write them, read as microseconds since 1970 in UTC."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from itertools import product
 
 import polars as pl
@@ -182,6 +183,12 @@ def read_each(rows: pl.DataFrame, column: str, spelling: str | None) -> pl.Serie
     if times.has_nulls():
         refuse(rows, times.is_null(), column, f"is not a time in '{spelling}', as the model reads them; {_HINT}")
     return times
+
+
+def period(first: int, last: int) -> str:
+    """The dates of two times, as text."""
+    start = datetime.fromtimestamp(0, UTC)
+    return " to ".join(f"{start + timedelta(microseconds=int(time)):%Y-%m-%d}" for time in (first, last))
 
 
 def calendar(times: pl.Series, part: str) -> pl.Series:

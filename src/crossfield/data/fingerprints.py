@@ -1,0 +1,52 @@
+"""A number for each row that is the same in every version, machine and file format. Saved models hold these."""
+
+import numpy as np
+import polars as pl
+
+from crossfield.data.features.encoder import Encoder, text_checksums
+from crossfield.schema import FALLBACK, Array, Batch, spans
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def mixed(values: Array) -> Array:
+    """SplitMix64's output for each value."""
+    x = values.astype(np.uint64) + _GOLDEN
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        x ^= x >> np.uint64(shift)
+        x *= np.uint64(factor)
+    return x ^ (x >> np.uint64(31))
+
+
+def float_bits(values: Array) -> Array:
+    """The bits of each value as a float32, with one pattern for zero and one for missing."""
+    single = values.astype(np.float32) + np.float32(0)
+    return np.where(np.isnan(single), np.uint32(0x7FC00000), single.view(np.uint32))
+
+
+def identifying(encoder: Encoder) -> Encoder:
+    """The encoder of the fields that name a row: the user and the item, which every model has, or else all."""
+    return encoder.first_fields(2) if encoder.roles.user and encoder.roles.item else encoder
+
+
+def identities(rows: pl.DataFrame, batch: Batch, encoder: Encoder) -> Array:
+    """A hash of each row's cells in the encoder's fields. `batch` holds the rows encoded, and may have more fields."""
+    layout = encoder.layout
+    factors = mixed(np.arange(layout.fields)) | np.uint64(1)
+    ids = np.ascontiguousarray(batch.ids[:, : layout.single].T)
+    total = np.zeros(rows.height, np.uint64)
+    for number, field in enumerate(encoder.fields):
+        if field.kind == "numeric":
+            cells = float_bits(batch.numbers[:, layout.numeric.index(number)]).astype(np.uint64)
+        elif field.kind == "multi":
+            starts, lengths = (array[:, number - layout.single] for array in (batch.starts, batch.lengths))
+            codes = batch.values[spans(starts, lengths)] - layout.offsets[number]
+            cells = np.add.reduceat(mixed(codes), lengths.cumsum() - lengths)  # no list is empty
+        else:
+            # A position within the field stays the same when new values are added to the vocabularies.
+            cells = (ids[number] - layout.offsets[number]).astype(np.uint64)
+            if not field.calendar and len(unknown := np.flatnonzero(cells == FALLBACK)):
+                cells[unknown] = mixed(text_checksums(rows[field.name].gather(unknown)))  # or all new users are one
+        cells *= factors[number]
+        total += cells
+    return mixed(total)
