@@ -227,7 +227,8 @@ def text_checksums(values: pl.Series, canonical: bool = True) -> Array:
     values = cells.canonical(values) if canonical else values
     binary = values.fill_null("").str.strip_suffix(".0").cast(pl.Binary)
     texts = binary.to_arrow().cast(pa.large_binary()).dictionary_encode()
-    return np.fromiter(map(zlib.crc32, pl.Series(texts.dictionary).to_list()), np.uint32)[texts.indices.to_numpy()]
+    sums = np.fromiter(map(zlib.crc32, pl.Series(texts.dictionary).to_list()), np.uint32)
+    return sums[pl.Series(texts.indices).to_numpy()]  # Arrow's own conversion imports pandas
 
 
 def bag(rows: pl.DataFrame, field: Field) -> pl.Series:
