@@ -1,8 +1,12 @@
-"""The one error that users are meant to read."""
+"""The errors that users are meant to read."""
 
 
 class CrossfieldError(Exception):
     """Bad input or a failed run. The message names the cause, and commands print it without a traceback."""
+
+
+class SettingError(CrossfieldError):
+    """A setting that does not exist or has the wrong type. It stops a pipeline, which one model's failure does not."""
 
 
 def require(condition: object, message: str) -> None:

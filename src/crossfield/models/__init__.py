@@ -1,1 +1,1 @@
-"""One file a model: a batch of ids in, scores out. A score is a logit, or a rating for matrix factorization."""
+"""One file a model. Each is a Scorer: encoded rows in, scores out."""

@@ -1,44 +1,103 @@
-"""What every model is, and what every network shares."""
+"""What the torch models share, and what the networks among them share."""
 
+from collections.abc import Callable
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from crossfield.errors import require
-from crossfield.schema import PADDING, Layout
+from crossfield.kernels.dispatch import on_kernels
+from crossfield.kernels.threads import parallel_kernels
+from crossfield.models.scorer import PairScorer, Scorer
+from crossfield.schema import PADDING, Array, Batch, Layout
+from crossfield.system.allocator import keep_freed_memory
+
+_BLOCK_FIELDS = 1 << 17  # enough rows to repay each layer's set-up, and few enough to stay in cache
+_TILE = 64
 
 
-class Model(nn.Module):
-    """Maps ids [batch, slots] to scores [batch]. The keyword-only arguments of a subclass are its settings."""
+class TorchScorer(nn.Module, Scorer):  # type: ignore[misc]
+    """`forward` maps padded ids [batch, slots] to scores [batch]."""
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.layout = layout
 
+    @torch.no_grad()
+    def score_batch(self, batch: Batch) -> Array:
+        device, size = next(iter(self.state_dict().values())).device, self._block_rows()
+        scores = np.empty(len(batch), np.float32)
+        for start in range(0, len(batch), size):
+            ids = torch.tensor(batch[start : start + size].padded(), device=device)
+            scores[start : start + size] = _in_whole_tiles(self, ids)
+        return scores
 
-class Network(Model):
-    """A click model over one embedding table. A subclass writes `score`, and knows nothing of its training."""
+    def graph(self) -> nn.Module:
+        return self
+
+    def _block_rows(self) -> int:
+        return int(np.clip(_BLOCK_FIELDS // self.layout.fields // _TILE, 1, 64)) * _TILE
+
+
+class Network(TorchScorer):
+    """A click model over one embedding table. A subclass writes `score`, and knows nothing of its training.
+
+    It may write `forward` in its place, and must then read the table through `embed`.
+    """
 
     def __init__(self, layout: Layout, width: int, std: float = 0.01) -> None:
         super().__init__(layout)
         require(width > 0, "model.dim must be at least 1.")
-        # The row optimizer trains the table, outside autograd.
+        # The row optimizer trains the table outside autograd, and answers `embed` meanwhile.
         self.table = nn.Parameter(torch.empty(layout.offsets[-1], width).normal_(std=std), requires_grad=False)
+        self.training_lookup: Callable[[Tensor], Tensor] | None = None
         self.bias = nn.Parameter(torch.zeros(()))
 
     def score(self, f: Tensor) -> Tensor:
         """Field embeddings [batch, fields, width] to logits [batch], before the global bias."""
         raise NotImplementedError
 
-    def embed(self, ids: Tensor) -> Tensor:
-        return pool(functional.embedding(ids.clamp(min=0), self.table), ids, self.layout)
-
     def forward(self, ids: Tensor) -> Tensor:
-        return self.score(self.embed(ids)) + self.bias
+        return self.score(self.embed(ids)).float().flatten() + self.bias
 
-    def start_from(self, fm: "Network") -> None:
+    def embed(self, ids: Tensor) -> Tensor:
+        """[batch, slots] to [batch, fields, width]."""
+        if self.training_lookup:
+            return self.training_lookup(ids)
+        single, multi = self.layout.single, self.layout.multi
+        if not (multi and on_kernels(ids)):
+            return pool(functional.embedding(ids.clamp(min=0), self.table), ids, self.layout)
+        lists = ids[:, single:].reshape(len(ids) * multi, -1)  # skipping the padding, so that one long list is cheap
+        used = lists != PADDING
+        starts = (used.sum(1).cumsum(0) - used.sum(1)).to(ids.dtype)
+        means = functional.embedding_bag(lists[used], self.table, starts, mode="mean").unflatten(0, (len(ids), multi))
+        return torch.cat([functional.embedding(ids[:, :single], self.table), means], dim=1)
+
+    def against(self, items: Batch, from_item: Array) -> PairScorer:
+        """Embeds each side once."""
+        if type(self).forward is not Network.forward:
+            return super().against(items, from_item)
+        size, mask = self._block_rows(), torch.from_numpy(from_item)[:, None]
+        some_users = max(size // len(items), 1)
+
+        @torch.no_grad()
+        def score(users: Batch) -> Array:
+            scores = np.empty((len(users), len(items)), np.float32)
+            for i in range(0, len(items), size):
+                item_f = self.embed(torch.tensor(items[i : i + size].padded())) * mask
+                for u in range(0, len(users), some_users):
+                    f = item_f + (self.embed(torch.tensor(users[u : u + some_users].padded())) * ~mask).unsqueeze(1)
+                    found = _in_whole_tiles(self.score, f.flatten(0, 1))
+                    scores[u : u + some_users, i : i + size] = found.reshape(f.shape[:2])
+            return scores + self.bias.item()
+
+        return score
+
+    def start_from(self, trained: Scorer) -> None:
         """Takes an FM's vectors, and its weights too if the table has room for them."""
-        self.table.copy_(fm.table[:, -self.table.shape[1] :])
+        self.table.copy_(trained.state_dict()["table"][:, -self.table.shape[1] :])
 
 
 def pool(rows: Tensor, ids: Tensor, layout: Layout) -> Tensor:
@@ -48,3 +107,11 @@ def pool(rows: Tensor, ids: Tensor, layout: Layout) -> Tensor:
     used = (ids[:, layout.single :] != PADDING).unflatten(1, (layout.multi, -1)).unsqueeze(3).to(rows.dtype)
     bags = rows[:, layout.single :].unflatten(1, (layout.multi, -1))
     return torch.cat([rows[:, : layout.single], (bags * used).sum(2) / used.sum(2)], dim=1)
+
+
+def _in_whole_tiles(score: Callable[[Tensor], Tensor], rows: Tensor) -> Array:
+    """Pads the rows, since matrix products round differently at a ragged edge."""
+    keep_freed_memory()
+    padding = rows[:1].expand(-len(rows) % _TILE, *rows.shape[1:])
+    with parallel_kernels:
+        return score(torch.cat([rows, padding]) if len(padding) else rows)[: len(rows)].cpu().numpy()

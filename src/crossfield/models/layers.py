@@ -34,10 +34,11 @@ class Head(nn.Sequential):
     def __init__(self, hidden: list[int], dropout: float, activation: Activation = "relu") -> None:
         require(hidden and min(hidden) > 0, "model.hidden must be a list of widths, such as [128,64].")
         super().__init__()
-        for width, following in pairwise([*hidden, 1]):
-            self.append(nn.ReLU(inplace=True) if activation == "relu" else nn.Tanh())
+        for layer, (width, following) in enumerate(pairwise([*hidden, 1])):
+            is_first, is_last = layer == 0, layer == len(hidden) - 1
+            # The first activation gets the caller's tensor, and the network holds the last bias.
+            self.append(nn.ReLU(inplace=not is_first) if activation == "relu" else nn.Tanh())
             self.append(Dropout(dropout))
-            bias = len(self) + 1 < 3 * len(hidden)  # the network has the last
-            self.append(Linear(width, following, bias, after_relu=activation == "relu"))
+            self.append(Linear(width, following, bias=not is_last, after_relu=activation == "relu"))
             nn.init.kaiming_normal_(self[-1].weight, nonlinearity=activation)  # type: ignore[arg-type]
         self.append(nn.Flatten(0))

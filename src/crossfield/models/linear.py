@@ -26,10 +26,12 @@ class Linear(nn.Linear):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, after_relu: bool = False) -> Tensor:
-    """[batch, inputs] to [batch, units]. In bf16, torch's dense products are the fastest."""
+    """[..., inputs] to [..., units]. In bf16, torch's dense products are the fastest."""
     large = weight.numel() >= _LARGE and min(weight.shape) >= COLUMNS
     if large and on_kernels(x) and not torch.is_autocast_enabled("cpu"):
-        return _Skipping.apply(x, weight, bias, after_relu)
+        if x.ndim == 2:
+            return _Skipping.apply(x, weight, bias, after_relu)
+        return linear(x.reshape(-1, x.shape[-1]), weight, bias, after_relu).view(*x.shape[:-1], -1)
     return functional.linear(x, weight, bias)
 
 

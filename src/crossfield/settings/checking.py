@@ -11,7 +11,7 @@ from pydantic import (
     create_model,
 )
 
-from crossfield.errors import CrossfieldError, require
+from crossfield.errors import SettingError, require
 from crossfield.schema import Json
 
 
@@ -29,20 +29,7 @@ def parse(section: type[S], values: Json, prefix: str = "") -> S:
         first = error.errors()[0]
         key = prefix + ".".join(map(str, first["loc"]))
         problem = "no such setting" if first["type"] == "extra_forbidden" else first["msg"].lower()
-        raise CrossfieldError(f"{key}: {problem}.") from None
-
-
-def target(settings: Json, package: str) -> Any:
-    """The class that `_target_` names. It must be in `package`, so a saved model cannot name other code."""
-    name = str(settings.get("_target_"))
-    require(name.startswith(package + "."), f"_target_ must name a class in {package}, not {name}.")
-    module, _, attribute = name.rpartition(".")
-    try:
-        found = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError):
-        raise CrossfieldError(f"_target_: this version of crossfield has no {name}.") from None
-    require(inspect.isclass(found) and found.__module__.startswith(package), f"{name} is not a class in {package}.")
-    return found
+        raise SettingError(f"{key}: {problem}.") from None
 
 
 def arguments(cls: type, settings: Json, prefix: str) -> Json:
@@ -51,8 +38,10 @@ def arguments(cls: type, settings: Json, prefix: str) -> Json:
     for owner in cls.__mro__:
         parameters = inspect.signature(owner).parameters.values()
         keywords = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
-        shape |= {p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in keywords}
+        for p in keywords:
+            shape[p.name] = Any if p.annotation is p.empty else p.annotation, ... if p.default is p.empty else p.default
         if not any(p.kind is p.VAR_KEYWORD for p in parameters):  # `**rest` goes on to the parent
             break
     given = {key: value for key, value in settings.items() if key != "_target_"}
-    return dict(parse(create_model(cls.__name__, __base__=Section, **shape), given, prefix))
+    # Annotations that are text are looked up in the class's module.
+    return dict(parse(create_model(cls.__name__, __base__=Section, __module__=cls.__module__, **shape), given, prefix))

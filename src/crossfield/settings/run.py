@@ -24,9 +24,16 @@ class Fit(Section):
 
 
 class Evaluation(Section):
+    metric: str | None = None
     resamples: Annotated[int, Field(ge=100)]
     k: PositiveInt
     ranking_pairs: NonNegativeInt
+
+
+class Champion(Section):
+    name: str | None
+    refit: bool
+    onnx: bool
 
 
 class Run(Section):
@@ -37,6 +44,7 @@ class Run(Section):
     fm: Json | None
     fit: Fit
     trainer: Json
+    metric: str | None = None  # evaluation.metric
     seed: NonNegativeInt
     out: str | None
     experiment: str

@@ -1,1 +1,1 @@
-"""Lightning modules that fit the models, and their kernels."""
+"""The epoch loop, and one Learner for each family of models."""

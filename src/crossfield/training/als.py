@@ -9,7 +9,7 @@ from crossfield.kernels import als as als_kernels
 from crossfield.kernels.threads import in_threads
 from crossfield.models.mf import MF
 from crossfield.training.factorization import Factorization
-from crossfield.training.solver import Problem
+from crossfield.training.learner import Problem
 
 
 class ALS(Factorization):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, islice, pairwise, repeat
 from typing import cast
 
 import numpy as np
@@ -10,24 +10,27 @@ import torch
 from pytorch_lightning.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
-from crossfield import schema
 from crossfield.errors import require
 from crossfield.models.base import Network
 from crossfield.system.allocator import keep_freed_memory
+from crossfield.schema import Array, Batch
 from crossfield.training.batches import Forgetting, default_batch_size, shuffled_buffers
 from crossfield.training.precision import uses_bf16
 from crossfield.training.rows import RowOptimizer
-from crossfield.training.solver import Problem, Solver
+from crossfield.training.learner import Problem
+from crossfield.training.lightning import LightningLearner
 
-Batch = tuple[Tensor, Tensor]  # ids and labels
+Step = tuple[Tensor, Tensor, Tensor | None]  # ids, labels and weights
 _BATCHES_AT_ONCE = 16
+_BATCHES_FOR_STATISTICS = 50
 
 
-class Backprop(Solver):
+class Backprop(LightningLearner):
     """Minimises the summed log loss plus `l2 / 2 * count^l2_power * |row|^2` for each row of the table."""
 
-    needs = ("label",)
+    tasks = ("click",)
     distributed = True
 
     def __init__(
@@ -43,6 +46,7 @@ class Backprop(Solver):
         forget: float,
         average: float,
     ) -> None:
+        self._build_lazy_layers(model, problem)
         super().__init__(model, problem)
         require(
             min(lr, table_lr) > 0 and min(l2, weight_decay, forget) >= 0, "model.solver: a rate or penalty is too low."
@@ -51,9 +55,11 @@ class Backprop(Solver):
         self.model, self.lr, self.weight_decay, self.average = model, lr, weight_decay, average
         self.automatic_optimization = False
         self.dense = [weights for weights in model.parameters() if weights.requires_grad]
-        self.bf16 = uses_bf16(problem.precision, model, problem.on_cpu)
+        on_cpu = self.runner.strategy.root_device.type == "cpu"
+        self.bf16 = uses_bf16(str(problem.trainer.get("precision", 32)), model, on_cpu)
+        self.precision = "bf16-mixed" if self.bf16 else "32"
         keep_freed_memory()
-        self.logit_shift = math.log(problem.negative_rate)
+        self.offset = math.log(problem.negative_rate)
 
         positives = np.count_nonzero(problem.train["label"])
         negatives = (len(problem.train) - positives) * problem.negative_rate
@@ -70,13 +76,26 @@ class Backprop(Solver):
         # Averaging reads the whole table, so a larger table is read less often, at the same cost for each step.
         self.average_every = max(8, math.ceil(2 * len(penalty) / (self.batch_size * model.layout.fields)))
         self.losses: list[Tensor] = []
+        self.looked_up: list[tuple[Tensor, Tensor]] = []  # in this step: ids, and their embeddings
+        model.training_lookup = self._lookup
         self._compile_off_the_clock()
 
+    @staticmethod
+    def _build_lazy_layers(model: Network, problem: Problem) -> None:
+        model.eval().score_batch(problem.train.batch()[:2])
+
     def _compile_off_the_clock(self) -> None:
-        ids = torch.tensor(self.problem.train.batch()[:2].padded())
-        f = self.rows.lookup(self.model.table, ids, 0).requires_grad_()
-        (gradient,) = torch.autograd.grad(0 * self.model.score(f).sum(), f)  # zeros reach the sparse products
+        (0 * self.model(torch.tensor(self.problem.train.batch()[:2].padded())).sum()).backward()  # zeros reach the sparse products
+        require(self.looked_up, f"{type(self.model).__name__}.forward must read the table through self.embed(ids).")
+        ids, gradient = self._row_gradients()
         self.rows.step(self.model.table, ids[:0], gradient[:0], 0)
+        self.model.zero_grad()
+
+    def _lookup(self, ids: Tensor) -> Tensor:
+        ids = ids.to(torch.int32).contiguous()
+        f = self.rows.lookup(self.model.table, ids, self.steps).requires_grad_()
+        self.looked_up.append((ids, f))
+        return f
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         groups = [
@@ -85,7 +104,7 @@ class Backprop(Solver):
         ]
         return torch.optim.AdamW(groups, lr=self.lr, fused=True)
 
-    def batches(self) -> Iterator[list[Batch]]:
+    def batches(self) -> Iterator[list[Step]]:
         """A Lightning step costs a third of a small batch, so it takes several, unless the trainer counts them."""
         problem, trainer, ranks = self.problem, self.trainer, self.trainer.world_size
         at_once = 1 if trainer.max_steps != -1 or isinstance(trainer.limit_train_batches, int) else _BATCHES_AT_ONCE
@@ -98,31 +117,34 @@ class Backprop(Solver):
         for rows, positions in buffers:
             self.forgetting(rows, own)
             steps = min(math.ceil(len(rows) * ranks / self.batch_size), len(rows))
-            labels = torch.from_numpy(problem.train["label"][positions]).float().to(self.device).tensor_split(steps)
+            labels = self._column("label", positions).tensor_split(steps)
+            weights = self._column("weight", positions).tensor_split(steps) if "weight" in problem.train else repeat(None)
             cuts = pairwise(accumulate(map(len, labels), initial=0))
-            batches = zip((self._ids(rows[start:end]) for start, end in cuts), labels, strict=True)
+            batches = zip((self._ids(rows[start:end]) for start, end in cuts), labels, weights, strict=False)
             while some := list(islice(batches, at_once)):
                 yield some
 
-    def _ids(self, rows: schema.Batch) -> Tensor:
+    def _column(self, name: str, positions: Array) -> Tensor:
+        return torch.from_numpy(self.problem.train[name][positions]).float().to(self.device)
+
+    def _ids(self, rows: Batch) -> Tensor:
         """Padded to the longest list of the batch, on any rank."""
         width = int(rows.lengths.max(initial=1))
         if self.trainer.world_size > 1 and self.model.layout.multi:
             width = int(self.trainer.strategy.all_gather(torch.tensor(width, device=self.device)).max())
         return torch.from_numpy(rows.padded(width)).to(self.device, non_blocking=True)
 
-    def transfer_batch_to_device(self, batch: list[Batch], *_: object) -> list[Batch]:
-        return batch  # whole buffers were moved already
+    def transfer_batch_to_device(self, batch: list[Step], *_: object) -> list[Step]:
+        return batch  # it is there already
 
-    def training_step(self, batches: list[Batch]) -> None:
+    def training_step(self, batches: list[Step]) -> None:
         model, counted = self.model, cast(LightningOptimizer, self.optimizers())
-        for number, (ids, labels) in enumerate(batches, 1):
-            f = self.rows.lookup(model.table, ids, self.steps).requires_grad_()
+        for number, (ids, labels, row_weights) in enumerate(batches, 1):
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-                score = model.score(f)
-            loss = functional.binary_cross_entropy_with_logits(score.float() + model.bias, labels)
+                logits = model(ids)
+            loss = functional.binary_cross_entropy_with_logits(logits.float(), labels, row_weights)
             self.losses.append(loss.detach())
-            self.rows.step(model.table, *self._backward(loss, ids, f), self.steps)
+            self.rows.step(model.table, *self._backward(loss), self.steps)
             (counted if number == len(batches) else counted.optimizer).step()
             for weights in self.dense:
                 weights.grad = None
@@ -130,14 +152,21 @@ class Backprop(Solver):
             if self.average and self.steps % self.average_every == 0:
                 self._update_means()
 
-    def _backward(self, loss: Tensor, ids: Tensor, f: Tensor) -> tuple[Tensor, Tensor]:
+    def _backward(self, loss: Tensor) -> tuple[Tensor, Tensor]:
         """The ids and their gradients. Every rank gets those of all ranks, so that the tables stay the same."""
         if (ranks := self.trainer.world_size) == 1:
             loss.backward()
-            return ids, cast(Tensor, f.grad)
+            return self._row_gradients()
         self.manual_backward(loss)  # DDP averages the dense gradients
-        gather = self.trainer.strategy.all_gather
-        return gather(ids).flatten(0, 1), gather(cast(Tensor, f.grad) / ranks).flatten(0, 1)
+        (ids, gradient), gather = self._row_gradients(), self.trainer.strategy.all_gather
+        return gather(ids).flatten(0, 1), gather(gradient / ranks).flatten(0, 1)
+
+    def _row_gradients(self) -> tuple[Tensor, Tensor]:
+        found = [(ids, torch.zeros_like(f) if f.grad is None else f.grad) for ids, f in self.looked_up]
+        self.looked_up.clear()
+        if len(found) == 1:
+            return found[0]
+        return torch.cat([ids for ids, _ in found]), torch.cat([gradient for _, gradient in found])
 
     @torch.no_grad()
     def _update_means(self) -> None:
@@ -160,6 +189,18 @@ class Backprop(Solver):
         self._update_means()
         for weight, mean in zip(model.parameters(), self.means, strict=True):
             weight.data = mean.data
+        for buffer, live in zip(model.buffers(), self.model.buffers(), strict=True):
+            buffer.copy_(live)
+        # The statistics that batch normalisation gathered belong to the live weights, not to their mean.
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(self.problem.seed)
+            update_bn(self._sample_batches(), model)
+
+    def _sample_batches(self) -> Iterator[Tensor]:
+        train, rng = self.problem.train, np.random.default_rng(self.problem.seed)
+        for _ in range(_BATCHES_FOR_STATISTICS):
+            rows = train.batch()[rng.integers(len(train), size=max(self.batch_size, 256))]
+            yield torch.tensor(rows.padded(), device=self.device)
 
     def get_extra_state(self) -> tuple[int, int]:
         return self.steps, self.averaged_steps

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from crossfield.schema import Array, Batch, Layout
-from crossfield.training.solver import Rows
+from crossfield.training.learner import Rows
 
 BUFFER_IDS = 1 << 24
 _RUN = 128  # neighbouring rows that are read together

@@ -1,4 +1,4 @@
-"""What the solvers of matrix factorization share."""
+"""What the learners of matrix factorization share."""
 
 from collections.abc import Iterator
 
@@ -10,12 +10,13 @@ from crossfield.errors import require
 from crossfield.models.mf import MF
 from crossfield.schema import FALLBACK, Array
 from crossfield.training import hints
-from crossfield.training.solver import Problem, Solver
+from crossfield.training.learner import Problem
+from crossfield.training.lightning import LightningLearner
 
 RATING = np.dtype([("user", np.int32), ("item", np.int32), ("target", np.float32)])
 
 
-class Factorization(Solver):
+class Factorization(LightningLearner):
     """Minimises the squared error plus, for a user or item with n ratings, `(prior + l2 * n) * |vector|^2` and
     `(bias_prior + bias_l2 * n) * bias^2`.
 
@@ -23,6 +24,7 @@ class Factorization(Solver):
     one whole epoch.
     """
 
+    tasks = ("rating", "click")
     needs: tuple[str, ...] = ("user", "item")
     vectors: Tensor
     biases: Tensor
@@ -31,11 +33,11 @@ class Factorization(Solver):
         super().__init__(model, problem)
         require(np.min(ridge) >= 0, "model.solver: a penalty is negative.")
         self.automatic_optimization = False
-        self.target = "rating" if "rating" in problem.train else "label"
+        self.offset = 0.0 if problem.task == "rating" else None  # a squared error makes no logits
         self.biased, self.ridge, self.loss = model.biased, np.array(ridge), 0.0
-        targets = problem.train[self.target]
+        targets = problem.train[problem.target]
         self.mean, self.scale = float(targets.mean(dtype=float)), float(targets.std(dtype=float)) or 1.0
-        self.plain_loss = self.scale**2
+        self.constant_loss = self.scale**2
 
         self.counts = problem.counts[: len(model.vectors)]
         self.penalties = np.stack([np.ones(len(self.counts)), self.counts], axis=1) @ self.ridge.T  # [vector, bias]
@@ -55,7 +57,7 @@ class Factorization(Solver):
         for ids in (block.ids for block in train.blocks()):
             block = ratings[start : start + len(ids)]
             block["user"], block["item"] = ids[:, 0], ids[:, 1]
-            block["target"] = (train[self.target][start : start + len(ids)] - self.mean) / self.scale
+            block["target"] = (train[self.problem.target][start : start + len(ids)] - self.mean) / self.scale
             start += len(ids)
         return ratings
 

@@ -14,7 +14,7 @@ from crossfield.models.mf import MF
 from crossfield.schema import Array
 from crossfield.training import hints
 from crossfield.training.factorization import Factorization
-from crossfield.training.solver import Problem
+from crossfield.training.learner import Problem
 
 _RUNS = 2048  # a large block is shuffled in full once, and then in this many runs, which copy far faster
 

@@ -1,0 +1,1 @@
+"""What is predicted: each task's truth, its calibration and its figures."""

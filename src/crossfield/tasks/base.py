@@ -1,0 +1,51 @@
+"""What every task offers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from crossfield.schema import Array, Json
+from crossfield.tasks.calibration import Calibration
+from crossfield.tasks.metrics import Metric, Outcomes
+
+
+class Task:
+    """`training`, wherever it is taken, is the training part's entry in a data set's summary."""
+
+    name: str
+    truth: str  # the role, and the column of a prepared part, that holds the outcome
+    prediction: str  # the column that a model writes
+    setting: str  # what gives a data set this task
+    metrics: tuple[Metric, ...]  # the first chooses by default
+    loss: Metric  # what its models minimise
+    logistic = False  # whether a score is a logit
+    also: tuple["Task", ...] = ()  # the tasks that its scores serve too, once calibrated
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def calibrate(self, scores: Array, outcomes: Outcomes, training: Json, offset: float | None = None) -> Calibration:
+        """For scores [rows, members]. With `offset`, they claim to be on the task's scale once that is added."""
+        raise NotImplementedError
+
+    def constant(self, training: Json) -> float:
+        """The best prediction that knows nothing of a row."""
+        raise NotImplementedError
+
+    def evidence(self, outcomes: Outcomes) -> dict[str, Array]:
+        """The kinds of row that a verdict needs enough of, each with how much every row counts."""
+        return {"rows": outcomes.weights}
+
+    def curves(self, outcomes: Outcomes, predicted: Array) -> dict[str, dict[str, Array]]:
+        """For the report: each curve's two named axes."""
+        return {}
+
+    def outcomes(self, rows: Any) -> Outcomes:
+        """From a frame or a prepared part."""
+        weight, user = (np.asarray(rows[name]) if name in rows else None for name in ("weight", "group"))
+        return Outcomes(np.asarray(rows[self.truth]), weight, user)
+
+    def figures(self, outcomes: Outcomes, predicted: Array) -> dict[str, float]:
+        found = {metric.name: metric.measure(outcomes, predicted) for metric in self.metrics}
+        return {name: value for name, value in found.items() if not math.isnan(value)}
