@@ -28,7 +28,7 @@ def page(log):
         assert not outside
 
 
-def test_runs_compare_side_by_side(page):
+def test_runs_open_best_first_and_compare_side_by_side(page):
     assert sorted(r.info.run_name for r in mlflow_runs()) == NAMES and len(list(Path("runs").iterdir())) == 4
     port = free_port()
     with started("bash", "-c", f"crossfield ui --port {port} > address"):
@@ -36,6 +36,11 @@ def test_runs_compare_side_by_side(page):
         page.goto(Path("address").read_text())
         for name in NAMES:
             expect(page.get_by_role("link", name=name)).to_be_visible(timeout=90_000)
+        ranked = sorted(mlflow_runs(), key=lambda run: -run.data.metrics["valid_auc"])
+        expect(page.get_by_role("columnheader").filter(has_text="valid_auc").first).to_be_in_viewport(ratio=1)
+        tops = [page.get_by_role("link", name=run.info.run_name).bounding_box()["y"] for run in ranked]
+        assert tops == sorted(tops)
+        expect(page.get_by_text(ranked[0].data.tags["data_digest"][:6]).first).to_be_visible()
         for name in NAMES[::2]:
             page.get_by_role("row").filter(has_text=name).get_by_role("checkbox").first.click(force=True)
         page.screenshot(path="runs.png")

@@ -1,37 +1,51 @@
 """The files that make a model folder an MLflow pyfunc model."""
 
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 from mlflow import pyfunc
 from mlflow.models import Model, ModelSignature
-from mlflow.models.utils import _save_example
-from mlflow.types import ColSpec, Schema
-from mlflow.types.schema import AnyType
-from mlflow.utils.environment import _PythonEnv
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import AnyType, Object, Property
 
+from crossfield.schema import Json
 from crossfield.system import files
 
 
 def write_pyfunc(model: Path, folder: Path, run_id: str) -> None:
-    """All but the model itself, which belongs in `data/model`."""
-    folder.mkdir()
-    manifest = files.read_json(model / "model.json")
-    example, optional = manifest["example"], manifest["optional"]
-    # Any type, because an id may come as a number or as text, and a list as a list or as joined text.
-    inputs: list[Any] = [ColSpec(AnyType(), name, required=name in example) for name in [*example, *optional]]
+    """All but the model itself, which belongs in `data/model`. It is uploaded from where it lies, to save a copy."""
+    manifest, described = files.read_json(model / "model.json"), Model(run_id=run_id)
+    with tempfile.TemporaryDirectory() as temporary:
+        empty = Path(temporary) / "model"
+        empty.mkdir()
+        pyfunc.save_model(
+            folder,
+            loader_module="crossfield.serving.pyfunc",
+            data_path=str(empty),
+            mlflow_model=described,
+            signature=_signature(manifest),
+            input_example=pd.DataFrame([manifest["example"]]),
+            pip_requirements=[f"{name}=={version(name)}" for name in ("crossfield", "mlflow")],
+            uv_project_path=empty,  # or MLflow would add the working folder's uv.lock and pyproject.toml
+        )
+    described.model_size_bytes = sum(path.stat().st_size for path in model.rglob("*"))
+    described.save(str(folder / "MLmodel"))
+
+
+def _signature(manifest: Json) -> ModelSignature:
+    """No column is required here, since `params` may supply it. The model itself names any that it lacks."""
+    columns = [*manifest["example"], *manifest["optional"]]
+    # As text, or MLflow would read `007` in a CSV as 7. It still passes on the numbers and lists of a JSON request.
+    inputs: list[Any] = [ColSpec("string", name, required=False) for name in columns]
     lines = {"click_probability": manifest["click"], "predicted_rating": manifest["rating"]}
     outputs: list[Any] = [ColSpec("double", name) for name, line in lines.items() if line]
-    described = Model(run_id=run_id, signature=ModelSignature(Schema(inputs), Schema(outputs)))
-    _save_example(described, pd.DataFrame([example]), str(folder))
-    pyfunc.add_to_model(
-        described, "crossfield.serving.pyfunc", data="data/model", python_env="python_env.yaml", conda_env="conda.yaml"
-    )
-    described.save(str(folder / "MLmodel"))
-    requirements = [f"{name}=={version(name)}" for name in ("crossfield", "mlflow")]
-    (folder / "requirements.txt").write_text("\n".join(requirements) + "\n", "utf-8")
-    (folder / "conda.yaml").write_text(yaml.safe_dump({"dependencies": ["pip", {"pip": requirements}]}), "utf-8")
-    _PythonEnv.current().to_yaml(folder / "python_env.yaml")
+    params = [
+        ParamSpec("k", "long", None),
+        ParamSpec("candidates", "string", [], (-1,)),
+        ParamSpec("keep_seen", "boolean", False),
+        ParamSpec("context", Object([Property(name, AnyType(), required=False) for name in columns]), {}),
+    ]
+    return ModelSignature(Schema(inputs), Schema(outputs), ParamSchema(params))

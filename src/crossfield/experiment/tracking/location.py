@@ -50,7 +50,8 @@ def registry_uri(workspace: Workspace) -> str | None:
 
 def keeps_artifacts(uri: str) -> bool:
     """Whether the store places artifacts itself, as servers and hosted services do. A bare database does not."""
-    return urlsplit(uri).scheme.partition("+")[0] not in ("sqlite", "postgresql", "mysql", "mssql", "file", "")
+    scheme = urlsplit(uri).scheme.partition("+")[0]
+    return uri == "databricks" or scheme not in ("sqlite", "postgresql", "mysql", "mssql", "file", "")
 
 
 def _create(database: Path) -> None:
