@@ -16,9 +16,7 @@ stages:
 
   prepare:
     cmd: python pipelines/prepare.py
-    deps: [pipelines/prepare.py, data]
-    params:
-      - build/config/prepare.yaml:
+    deps: [pipelines/prepare.py, data, build/config/prepare.yaml]
     outs: [build/data]
 
   tune:
@@ -33,18 +31,16 @@ stages:
       deps:
         - pipelines/train.py
         - build/${item.after}
-        - build/tuned/${key}.yaml
+        - build/config/train_${key}.yaml
       params:
-        - build/config/train_${key}.yaml:
+        - build/tuned/${key}.yaml:
       outs:
         - build/models/${key}
 
   evaluate:
     cmd: python pipelines/evaluate.py
-    deps: [pipelines/evaluate.py, build/models]
-    params:
-      - build/config/evaluate.yaml:
-    outs: [build/report, build/champion]
+    deps: [pipelines/evaluate.py, build/models, build/config/evaluate.yaml]
+    outs: [build/report, build/winner, build/champion]
 
   show:
     cmd: python pipelines/show.py

@@ -10,7 +10,8 @@ defaults:
 
 seed: 0
 out: null  # null: a folder of its own under outputs/
-experiment: crossfield  # in MLflow; also the name of the registered model
+experiment: crossfield  # in MLflow
+cache_gib: 20  # .crossfield/ is pruned to this size
 
 fit:
   epochs: 100
@@ -20,9 +21,16 @@ fit:
   refit: false  # also train on train plus valid, into out/refit/
 
 evaluation:
+  metric: null  # picks epochs, trials and the winner: auc, user_auc, log_loss, rmse or mae; null: AUC, or else RMSE
   resamples: 1000
   k: 10
   ranking_pairs: 2000000  # top-k takes as many test users as fit in this many user-item pairs
+
+champion:
+  refit: true  # build/champion is the winner, trained again on all rows but those of data.test
+  onnx: false  # choose among the models that can be exported
+  name: null  # of the registered model; null: the experiment's in the project's own store, else `project`
+  project: null  # tells this project from others in a shared store; null: its folder's name and place
 
 hydra:
   output_subdir: null

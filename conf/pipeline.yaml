@@ -7,6 +7,7 @@ models:
   fnn: {after: models/fm}
   ipnn: {after: data}
   opnn: {after: data}
+  gbdt: {after: data}
   mf_als: {after: data}
   mf_sgd: {after: data}
   mf_time: {after: data}

@@ -1,17 +1,5 @@
-"""Compares the trained models, writes the report, and registers the winner."""
+"""Compares the models, writes the report, and refits the winner."""
 
-from pathlib import Path
+from crossfield import stages
 
-from crossfield.system.console import command, importing
-
-with command():
-    with importing():
-        from crossfield.config import compose
-        from crossfield.config import pipeline as stages
-        from crossfield.experiment import comparison
-
-    settings, folder = stages.read("evaluate"), Path("build/report")
-    options = compose.evaluation(settings)
-    board = comparison.gather([Path("build/models") / name for name in settings["models"]], options)
-    comparison.crown(board, Path("build"), options, settings["experiment"])
-    comparison.publish(board, folder, settings["experiment"])
+stages.evaluate()

@@ -1,6 +1,6 @@
 _target_: crossfield.models.gbdt.GBDT
 name: gbdt
-task: null  # click or rating; null: clicks if the data has a label
+task: null  # click or rating; null: clicks if data.label is set, else ratings
 categories: 10000  # of each field; rarer values count as missing
 list_values: 32  # of each multi-valued field, the commonest get a column
 

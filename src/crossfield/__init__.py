@@ -1,10 +1,13 @@
-"""Click and rating prediction: `train` a model, then `load` it to predict and recommend."""
+"""Click and rating prediction: `train` models, `compare` and `evaluate` them, and `load` one to predict and recommend."""
 
 import os
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from crossfield.experiment.run import Result
     from crossfield.serving.model import Model
 
@@ -23,23 +26,50 @@ if not any(os.access(folder, os.W_OK) for folder in (Path(__file__).parent, os.p
     os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(".crossfield/kernels").resolve()))
 
 
-def load(source: str | os.PathLike[str]) -> "Model":
-    """Open a saved model from its folder, or from an MLflow `runs:/` or `models:/` URI."""
-    from crossfield.serving.storage import read_model
+def load(source: str | os.PathLike[str], *, allow: Collection[str] = ()) -> "Model":
+    """Open a saved model from its folder, or from an MLflow `runs:/` or `models:/` URI.
 
-    if not str(source).startswith(("runs:/", "models:/")):
-        return read_model(Path(source))
-
-    from crossfield.experiment.tracking import downloaded_model
+    A class outside crossfield is imported only if the project's config names it, or `allow` does: `["mine.MyNet"]`.
+    """
+    from crossfield.experiment import loading
     from crossfield.system.workspace import Workspace
 
-    with downloaded_model(Workspace.find(), str(source)) as folder:
-        return read_model(folder)
+    return loading.load(Workspace.find(), source, allow)
 
 
 def train(*overrides: str, rows: Any = None) -> "Result":
     """Do what `crossfield train` does with these overrides. `rows`, a Polars or pandas frame, replaces `data.path`."""
-    from crossfield.config import compose
+    from crossfield.config import compose, frames
     from crossfield.experiment import run
 
-    return run.train(compose.run_settings(overrides, rows))
+    return run.train(compose.run_settings(overrides) if rows is None else frames.run_on_frame(overrides, rows))
+
+
+def compare(
+    *runs: Any,
+    scores: Mapping[str, Any] | None = None,
+    rows: Any = None,
+    baseline: str | None = None,
+    filter: str = "",
+    out: str | os.PathLike[str] | None = None,
+) -> "pl.DataFrame":
+    """The leaderboard of some runs, or of all on the latest rows: what `crossfield compare` writes as CSV.
+
+    A run is a result of `train`, its folder, or its name or id in MLflow. `scores` maps names to other tools'
+    predictions, as frames or files. With `rows`, saved models are compared on those instead. `out` gets the report.
+    """
+    from crossfield.experiment import asking, comparison
+
+    listed = [run for given in runs for run in (given if isinstance(given, list | tuple) else [given])]
+    asked = asking.Comparison(listed, scores or {}, rows, baseline, filter)
+    return comparison.as_frame(asked.leaderboard(Path(out) if out else None))
+
+
+def evaluate(model: Any, rows: Any, by: str | Sequence[str] = ()) -> "pl.DataFrame":
+    """A model's figures on labelled rows, as one row. With `by`, a row for each value of each of those columns."""
+    import polars as pl
+
+    from crossfield.experiment import asking
+
+    figures = asking.evaluate(model, rows, [by] if isinstance(by, str) else by)
+    return asking.segments_frame(figures) if by else pl.DataFrame([figures])

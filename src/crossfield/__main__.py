@@ -1,3 +1,3 @@
-from crossfield.cli.commands import main
+from crossfield.cli.main import main
 
 main()

@@ -13,7 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from crossfield.config import compose
 from crossfield.data.prepare import prepared
-from crossfield.system.console import command, say
+from crossfield.system import cache
+from crossfield.system.console import command, importing, say
 
 
 class PrivateRay(Callback):
@@ -43,7 +44,7 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach our own handler
     program = sys.argv
     options = [f"--config-dir={folder}" for folder in compose.extra_folders()]
-    sys.argv = [f"{program[0]} train", *options, *_overrides_last(program[2:])]
+    sys.argv = [f"{program[0]} train", *options, *map(compose.with_quotes, _overrides_last(program[2:]))]
 
     def task(composed: DictConfig) -> None:
         sys.argv = program  # Lightning starts further ranks with it
@@ -63,7 +64,8 @@ def _overrides_last(words: list[str]) -> list[str]:
 def _train(composed: DictConfig) -> None:
     run, job = compose.to_run(compose.plain(composed)), HydraConfig.get()
     if "trial" in composed:
-        from crossfield.experiment.tuning.trial import run_trial
+        with importing():
+            from crossfield.experiment.tuning.trial import run_trial
 
         pruner = hydra.utils.instantiate(job.sweeper.pruner)
         return run_trial(run, job.sweeper.storage, pruner, **composed.trial)
@@ -71,8 +73,10 @@ def _train(composed: DictConfig) -> None:
     if job.mode == RunMode.MULTIRUN and run.out and not OmegaConf.is_interpolation(composed, "out"):
         run.out = str(Path(run.out) / str(job.job.num))
     dataset = prepared(run.data, run.workspace)  # first, so that bad data is refused before the slow imports
-    from crossfield.experiment.run import train
+    with importing():
+        from crossfield.experiment.run import train
 
     result = train(run, dataset)
     if result.run_id:
         say(f"Saved in {result.out}")
+        cache.prune(run.workspace, compose.project(compose.plain(composed)).cache_gib)

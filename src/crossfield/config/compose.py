@@ -18,13 +18,14 @@ from crossfield.errors import CrossfieldError, require
 from crossfield.schema import PARTS, Json, flatten
 from crossfield.settings import checking
 from crossfield.settings.data import Data
-from crossfield.settings.run import Evaluation, Run
-from crossfield.system import files
+from crossfield.settings.run import Project, Run
+from crossfield.system import cache, files
 from crossfield.system.workspace import TEMPLATE, Workspace
 
 SAMPLE = "data/sample"
 OPEN_SECTIONS = ("data.fields.", "trainer.")  # these take keys that conf/ does not list
-_NOT_FOR_A_RUN = ("hydra", "pipeline", "evaluation", "trial")
+_NOT_FOR_A_RUN = ("hydra", "pipeline", "evaluation", "champion", "cache_gib", "trial")
+_BARE_VALUE = re.compile(r"""('(?:\\.|[^'])*'|"(?:\\.|[^"])*")|[^'"\[\](){},]+""")
 
 
 def folder() -> Path:
@@ -41,6 +42,13 @@ def extra_folders() -> list[Path]:
 def quoted(text: str) -> str:
     """The text as one literal value of an override."""
     return "'" + text.replace("'", "\\'").replace("${", "\\${") + "'"
+
+
+def with_quotes(override: str) -> str:
+    """Hydra takes letters beyond ASCII only inside quotes."""
+    key, equals, value = override.partition("=")
+    require(key.isascii(), f"Hydra cannot take the key '{key}' as an override; set it in a file under conf/.")
+    return key + equals + _BARE_VALUE.sub(lambda v: v[0] if v[1] or v[0].isascii() else quoted(v[0].strip()), value)
 
 
 @contextmanager
@@ -64,7 +72,7 @@ def unknown_key(key: str, known: Json) -> str:
 def load(overrides: Iterable[str]) -> DictConfig:
     with plain_errors(), hydra.initialize_config_dir(str(folder()), version_base="1.3"):
         search = [f"hydra.searchpath=[{quoted(f'file://{extra}')}]" for extra in extra_folders()]
-        return hydra.compose("config", [*overrides, *search])
+        return hydra.compose("config", [*map(with_quotes, overrides), *search])
 
 
 def plain(config: DictConfig) -> Json:
@@ -76,8 +84,10 @@ def _resolved(value: Any) -> Any:
     return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
 
 
-def evaluation(config: Json) -> Evaluation:
-    return checking.parse(Evaluation, config["evaluation"], "evaluation.")
+def project(config: Json | None = None) -> Project:
+    """From this config, or else from conf/ as it stands."""
+    config = config or plain(load([]))
+    return checking.parse(Project, {key: config[key] for key in Project.model_fields if key in config})
 
 
 def to_run(config: Json) -> Run:
@@ -90,9 +100,10 @@ def to_run(config: Json) -> Run:
         model["dim"] = values["fm"]["dim"]
     if model.get("init") == "fm":
         fm = {key: value for key, value in values["fm"].items() if key != "search"} | {"dim": model["dim"]}
-    return checking.parse(
-        Run, values | {"model": model, "fm": fm, "data": to_data(values["data"]), "workspace": Workspace.find()}
-    )
+    values |= {"model": model, "fm": fm, "data": to_data(values["data"]), "workspace": Workspace.find()}
+    if "evaluation" in config:
+        values["metric"] = project(config).evaluation.metric
+    return checking.parse(Run, values)
 
 
 def to_data(data: Json) -> Data:
@@ -104,13 +115,14 @@ def _locate(source: str) -> str:
     """A source that is not in the working folder may be in the project's; the sample can always be made."""
     if Path(source).exists():
         return source
-    if (Workspace.find().root / source).exists():
-        return str(Workspace.find().root / source)
+    workspace = Workspace.find()
+    if (workspace.root / source).exists():
+        return str(workspace.root / source)
     if source != SAMPLE:
         return source
     from crossfield.data.sample import write_sample
 
-    cached = Workspace.find().cache("sample") / "movielens"
+    cached = cache.use(workspace, workspace.cache("sample") / "movielens")
     with FileLock(cached.with_suffix(".lock")):
         if files.corrupt_file(cached):
             files.discard(cached)
@@ -119,18 +131,5 @@ def _locate(source: str) -> str:
     return str(cached)
 
 
-def run_settings(overrides: Iterable[str], rows: Any = None) -> Run:
-    if rows is None:
-        return to_run(plain(load(overrides)))
-    from crossfield.data.reading.sources import from_frame
-
-    frame = from_frame(rows)
-    path = (
-        Workspace.find().cache("frames")
-        / f"{files.digest(frame.columns, str(frame.dtypes), frame.hash_rows().implode().hash()[0])}.parquet"
-    )
-    with FileLock(path.with_suffix(".lock")), files.writing(path) as partial:
-        frame.write_parquet(partial)
-    chosen = [override for override in overrides if override.startswith("data=")] or ["data=table"]
-    others = [override for override in overrides if not override.startswith("data=")]
-    return to_run(plain(load([*chosen, f"data.path={quoted(str(path))}", *others])))
+def run_settings(overrides: Iterable[str]) -> Run:
+    return to_run(plain(load(overrides)))

@@ -1,25 +1,28 @@
 """The settings of each DVC stage, resolved so that an edit reruns exactly the stages that it touches."""
 
 import json
+import os
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from crossfield.config import compose
-from crossfield.data.reading.table import all_files
+from crossfield.data.reading.table import all_files, unused_files
 from crossfield.errors import require
-from crossfield.schema import Json, flatten
+from crossfield.schema import PARTS, Json, flatten
+from crossfield.settings.data import Data
 from crossfield.settings.run import Run
 from crossfield.system import files
-from crossfield.system.code import code_digest
+from crossfield.system.code import code_digest, training_digest
 
 FOLDER = Path("build/config")
-_FOR_TRAINING = ("model", "fm", "fit", "trainer", "experiment")
+_FOR_TRAINING = ("model", "fm", "fit", "trainer", "experiment", "metric")
 
 
 def resolve() -> dict[str, Json]:
-    """By file name: `prepare`, `tune`, `evaluate`, and one for each model."""
+    """By file name: `prepare`, `tune`, `evaluate`, `show`, and one for each model."""
     changes = yaml.safe_load(Path("params.yaml").read_text("utf-8")) or {}
     listed = compose.plain(compose.load([]))["pipeline"]["models"]
     shared = flatten({key: value for key, value in changes.items() if key == "fm" or key not in (*listed, "model")})
@@ -31,20 +34,22 @@ def resolve() -> dict[str, Json]:
     seeds = [base["seed"]] if pipeline["seeds"] is None else pipeline["seeds"]
     require(isinstance(seeds, list) and len(set(seeds)) == len(seeds) > 0, "pipeline.seeds must list different seeds.")
 
+    _require_written_first(data)
     # DVC watches data/ itself; files elsewhere are watched through their digests.
     tracked = Path.cwd() / "data"
     outside = [
         path for paths in all_files(data).values() for path in paths if not path.resolve().is_relative_to(tracked)
     ]
+    project = compose.project(base).model_dump()
     stages: dict[str, Json] = {
         "prepare": {"data": base["data"], "files": files.digest(*map(files.file_digest, outside))},
         "tune": {"models": list(listed), "trials": pipeline["trials"], "sweeps": {}},
-        "evaluate": {"models": list(listed), "evaluation": base["evaluation"], "experiment": base["experiment"]},
+        "evaluate": {"models": list(listed), "code": code_digest("crossfield.experiment.champion")} | project,
+        "show": project | {"unused": [os.path.relpath(path) for path in unused_files(data, tracked)]},
     }
-    stages["prepare"]["code"], stages["evaluate"]["code"] = (
-        code_digest("crossfield.data.prepare"),
-        code_digest("crossfield.experiment.comparison"),
-    )
+    stages["prepare"]["code"] = code_digest("crossfield.data.prepare")
+    del stages["evaluate"]["cache_gib"]
+    stages["evaluate"]["champion"] = {key: project["champion"][key] for key in ("refit", "onnx")}
     for_all = flatten({"model": changes.get("model", {})})
     unused = set(for_all)
     for name, place in listed.items():
@@ -53,19 +58,42 @@ def resolve() -> dict[str, Json]:
         unused -= set(own)
         overrides = [f"model={name}", *_overrides(shared | own)]
         composed = compose.plain(compose.load(overrides))
-        stage: Json = {key: composed[key] for key in _FOR_TRAINING} | {
-            "seeds": seeds,
-            "code": code_digest("crossfield.experiment.run"),
-        }
+        run = compose.to_run(composed)
+        stage: Json = {key: (composed | {"metric": run.metric})[key] for key in _FOR_TRAINING}
+        stage |= {"seeds": seeds, "code": training_digest([run.model, run.fm], Path.cwd())}
         if name in pipeline["tune"]:
             stages["tune"]["sweeps"][name] = {"overrides": overrides, "settings": files.digest(stage | {"seeds": None})}
-        elif not compose.to_run(composed).fm and stage["model"].get("dim", 0) is not None:
+        elif not run.fm and stage["model"].get("dim", 0) is not None:
             stage["fm"] = None  # so that an edit to the FM leaves this model alone
         for section in ("model", "fm"):
             stage[section] = stage[section] and {key: value for key, value in stage[section].items() if key != "search"}
         stages[f"train_{name}"] = stage | {"after": place["after"]}
     require(not unused, f"No model has the setting {', '.join(sorted(unused))}.")
     return stages
+
+
+def _require_written_first(data: Data) -> None:
+    """DVC orders stages by their deps alone, and would run one that writes the log after those that read it."""
+    named = [data.path, data.users.path, data.items.path, *(getattr(data, part) for part in PARTS)]
+    paths = [Path(re.split(r"[*?[]", source)[0]).resolve() for source in named if source]
+    if not (outside := [path for path in paths if not path.is_relative_to(Path("data").resolve())]):
+        return
+    from dvc.repo import Repo
+
+    with Repo() as repo:
+        first = [Path(dep.fs_path) for dep in repo.stage.get_target("configure").deps]
+        for out in repo.index.outs:
+            written = Path(out.fs_path)
+            if out.stage.cmd and any(_overlap(written, path) for path in outside):
+                require(
+                    any(_overlap(written, path) for path in first),
+                    f"The stage '{out.stage.addressing}' writes {out}, which the data settings read. Add {out} to the "
+                    "deps of `configure` in dvc.yaml, so that DVC runs that stage first.",
+                )
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
 
 
 def _overrides(changes: Json) -> list[str]:
@@ -75,7 +103,7 @@ def _overrides(changes: Json) -> list[str]:
 def _literal(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_literal, value))}]"
-    return json.dumps(value) if not isinstance(value, str) else value if value.isidentifier() else compose.quoted(value)
+    return json.dumps(value) if not isinstance(value, str) else compose.quoted(value)
 
 
 def read(name: str) -> Json:

@@ -1,55 +1,73 @@
 """A blend of trained models, fitted on validation rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
-from crossfield.evaluation.calibration import Line, Outputs, fit_line
-from crossfield.experiment.record import RunFolder
-from crossfield.schema import Array
+from crossfield.evaluation.entry import Entry
+from crossfield.schema import Array, Json
+from crossfield.tasks.base import Task
+from crossfield.tasks.known import TASKS, Outputs
 
 _FOLDS = 5
+_FEWEST = 4 * _FOLDS  # validation rows of each kind; with fewer, weights are noise and folds differ wildly
+
+
+def too_few_to_blend(task: Task, valid: pl.DataFrame) -> str | None:
+    evidence = task.evidence(task.outcomes(valid))
+    scarce = (kind for kind, weights in evidence.items() if np.count_nonzero(weights) < _FEWEST)
+    return next((f"No blend: the validation rows hold fewer than {_FEWEST} {kind}." for kind in scarce), None)
 
 
 class Blend:
-    """One weight for each model, shared by its seeds."""
+    """For each task, one weight for each model, shared by its seeds."""
 
-    def __init__(self, models: list[list[RunFolder]], valid: pl.DataFrame, rating_range: list[float] | None) -> None:
-        self.models, self.valid, self.rating_range = models, valid, rating_range
-        self.rates = np.array(["rmse" in runs[0].record.metrics["valid"] for runs in models])
-        self.valid_scores = self.scores("valid")
+    def __init__(self, models: list[Entry], valid: pl.DataFrame, training: Json) -> None:
+        self.models, self.training = models, training
+        serves = {task: np.array([model.predicts(task) for model in models]) for task in TASKS.values()}
+        self.serves = {task: mask for task, mask in serves.items() if mask.any()}
+        self.outcomes = {task: task.outcomes(valid) for task in self.serves}
+        self.valid_scores = self._scores("valid")
         self.outputs = self._fit(np.ones(valid.height, bool))
+        weighted = np.any([calibration.weights for calibration in self.outputs.values()], axis=0)
+        self.members = [model for model, used in zip(models, weighted, strict=True) if used]
 
-    def scores(self, part: str) -> Array:
-        columns = (
-            [run.rows(part).select("score").collect().to_series().to_numpy() for run in runs] for runs in self.models
-        )
-        return np.stack([np.mean(seeds, axis=0) for seeds in columns], axis=1)
+    def _scores(self, part: str) -> Array:
+        return np.stack([np.mean(model.column(part, "score"), axis=0) for model in self.models], axis=1)
 
     def _fit(self, rows: Array) -> Outputs:
-        scores, click, rating = self.valid_scores[rows], None, None
-        if "label" in self.valid.columns:
-            click = fit_line(scores, self.valid["label"].to_numpy()[rows], logistic=True)
-        if self.rates.any():
-            rating = fit_line(scores * self.rates, self.valid["rating"].to_numpy()[rows], logistic=False)
-        return Outputs(click, rating, self.rating_range if rating else None)
+        return Outputs(
+            (task, task.calibrate(self.valid_scores[rows] * mask, self.outcomes[task][rows], self.training))
+            for task, mask in self.serves.items()
+        )
 
-    def held_out_valid(self) -> pl.DataFrame:
+    def shares(self, task: Task) -> dict[str, float]:
+        """Each member's part in moving this task's prediction, the largest first."""
+        pull = np.array(self.outputs[task].weights) * self.valid_scores.std(0)
+        return {self.models[n].name: float(pull[n] / pull.sum()) for n in np.argsort(-pull) if pull[n] > 0}
+
+    def entry(self) -> Entry:
+        seeds = {"valid": [self._cross_fitted()], "test": [pl.LazyFrame(self.outputs(self._scores("test")))]}
+        seconds = sum((member.seconds or 0) * len(member.seeds["test"]) for member in self.members)
+        return Entry("blend", "blend", seeds, "a weighted sum of other models' scores", seconds)
+
+    def _cross_fitted(self) -> pl.LazyFrame:
         """Predictions for validation rows from weights fitted without them, so that the blend competes fairly."""
-        fold = np.random.default_rng(0).permutation(self.valid.height) % _FOLDS
+        shuffled = np.random.default_rng(0).permutation(len(self.valid_scores))
+        # Folds hold like outcomes, or their intercepts would differ and spoil the order between folds.
+        by_outcome = np.lexsort((shuffled, *(outcomes.truth for outcomes in reversed(self.outcomes.values()))))
+        fold = by_outcome.argsort() % _FOLDS
         columns = {name: np.empty(len(fold)) for name in self.outputs.names}
         for own in (fold == number for number in range(_FOLDS)):
             for name, values in self._fit(~own)(self.valid_scores[own]).items():
                 columns[name][own] = values
-        return pl.DataFrame(columns)
+        return pl.LazyFrame(columns)
 
-    def members(self) -> tuple[list[RunFolder], Outputs]:
-        """The runs that have any weight, and the outputs over just those."""
-        lines = [line for line in (self.outputs.click, self.outputs.rating) if line]
-        used = [n for n in range(len(self.models)) if any(line.weights[n] for line in lines)] or [0]
-
-        def over_runs(line: Line | None) -> Line | None:
-            weights = [line.weights[n] / len(self.models[n]) for n in used for _ in self.models[n]] if line else []
-            return Line(weights, line.intercept) if line else None
-
-        outputs = Outputs(over_runs(self.outputs.click), over_runs(self.outputs.rating), self.outputs.rating_range)
-        return [run for n in used for run in self.models[n]], outputs
+    def outputs_over_seeds(self) -> Outputs:
+        """Over each seed of each member in turn, as the saved blend holds them."""
+        seeds = [len(model.seeds["test"]) if model in self.members else 0 for model in self.models]
+        return Outputs(
+            (task, replace(line, weights=[w / n for w, n in zip(line.weights, seeds, strict=True) for _ in range(n)]))
+            for task, line in self.outputs.items()
+        )

@@ -1,189 +1,166 @@
-"""Runs side by side on the same test rows, with baselines, a blend, intervals and verdicts."""
+"""Entries side by side on the same rows, with baselines, a blend, intervals and a winner."""
 
-from collections import Counter
-from dataclasses import dataclass, field
-from typing import Literal
+import math
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from crossfield.errors import require
-from crossfield.evaluation import metrics
-from crossfield.evaluation.blend import Blend
-from crossfield.evaluation.calibration import fit_line
+from crossfield.evaluation.baselines import CONSTANT, baselines
+from crossfield.evaluation.blend import Blend, too_few_to_blend
+from crossfield.evaluation.entry import Entry, Figures
 from crossfield.evaluation.intervals import Bootstrap, Interval
-from crossfield.experiment.record import TRUTH, RunFolder
-from crossfield.schema import Array, Json, flatten
+from crossfield.schema import Json
+from crossfield.settings.run import Evaluation
+from crossfield.tasks import known
+from crossfield.tasks.metrics import Metric
 
-_COLUMNS = {"auc": ("label", "click_probability"), "log_loss": ("label", "click_probability")}
-_COLUMNS["rmse"] = ("rating", "predicted_rating")
-_PREDICTIONS = pl.selectors.by_name("click_probability", "predicted_rating", require_all=False)
-
-
-@dataclass
-class Entry:
-    name: str
-    kind: Literal["model", "blend", "baseline"]
-    runs: list[RunFolder]
-    valid: dict[str, float]  # here and below, means over seeds
-    test: dict[str, float] = field(default_factory=dict)
-    spread: dict[str, float] = field(default_factory=dict)  # standard deviations over seeds
-    slices: dict[str, float] = field(default_factory=dict)
-    intervals: dict[str, Interval] = field(default_factory=dict)
-    replicates: dict[str, Array] = field(default_factory=dict)
-    curves: dict[str, tuple[Array, ...]] = field(default_factory=dict)
-
-    @property
-    def seconds(self) -> float | None:
-        """For one seed of a model, or for all the members of a blend."""
-        total = sum(run.record.train_seconds for run in self.runs)
-        return None if not self.runs else total if self.kind == "blend" else total / len(self.runs)
+_CLEARLY = 1.5  # times a 95% margin: the winner is the luckiest of many models and epochs on these same rows
 
 
 @dataclass
 class Contest:
-    """A winner chosen on validation, and each rival's gap to it on test."""
+    """A winner, and each rival's test figure minus that of the reference."""
 
     title: str
-    metric: str
+    metric: Metric
     winner: Entry
+    reference: Entry  # the winner, unless the user named another
     gaps: dict[str, Interval]
+    too_little: str | None  # all that the test rows hold, if that allows no verdict
 
 
 class Leaderboard:
-    def __init__(self, runs: list[RunFolder], resamples: int) -> None:
-        self.summary: Json = runs[0].record.data
-        self.truth = {part: _shared_truth(runs, part) for part in ("valid", "test")}
-        test = self.truth["test"]
-        self.bootstrap = Bootstrap(test.height, test["group"].to_numpy() if "group" in test else None, resamples)
-        self.metric = "auc" if all("auc" in run.record.metrics["valid"] for run in runs) else "rmse"
-        require(all(self.metric in run.record.metrics["valid"] for run in runs), "These runs share no metric.")
+    """`truth` holds the `valid` and `test` rows. With a data set's `summary`, the baselines and a blend join in.
+
+    Validation chooses the winner. Saved models on new rows have only `test`, which then orders them.
+    """
+
+    def __init__(
+        self,
+        entries: list[Entry],
+        truth: dict[str, pl.DataFrame],
+        summary: Json | None,
+        options: Evaluation,
+        baseline: str | None = None,
+    ) -> None:
+        self.truth, self.summary, self.options = truth, summary, options
+        self.chosen_on = "valid" if "valid" in truth else "test"
+        self.metric = self._deciding_metric(entries)
+        self.task = known.task_of(self.metric)
+        self.notes: list[str] = []
+        self.popularity: Figures = {}  # the top-k figures of offering everyone the most popular items
+        test = truth["test"]
+        tasks = [task for task in known.TASKS.values() if task.truth in test]
+        self.bootstraps = {task: Bootstrap(task, task.outcomes(test), options.resamples) for task in tasks}
         self.slices = {
-            f"{name} {role}s": mask
+            f"{name} {role}s": mask.to_numpy()
             for role in ("user", "item")
-            if role in test.columns
+            if role in test
             for name, mask in (("seen", test[role] >= 0), ("unseen", test[role] < 0))
         }
-        self.notes: list[str] = []
-        self.entries: list[Entry] = []
-        self.popularity: dict[str, float] = {}
 
-        models = _by_recipe(runs)
-        for name, seeds in models.items():
-            valid = _mean([run.record.metrics["valid"] for run in seeds])
-            self._add(Entry(name, "model", seeds, valid), [run.rows("test").select(_PREDICTIONS) for run in seeds])
-        self.blend = self._add_blend(list(models.values())) if len(models) > 1 else None
-        self._add_baselines()
-        self.entries.sort(key=lambda entry: _loss(entry, self.metric))
-        self.contests = self._contests()
+        self.blend = self._fit_blend(entries, summary["parts"]["train"]) if summary else None
+        self.entries = [*entries, *([self.blend.entry()] if self.blend else [])]
+        self.entries += baselines(truth, summary["parts"]["train"]) if summary else []
+        names = [entry.name for entry in self.entries]
+        require(len(set(names)) == len(names), f"Two entries are called '{max(names, key=names.count)}'; rename one.")
+        for entry in self.entries:
+            self._measure(entry)
+        self.entries.sort(key=lambda entry: -self._standing(entry, self.metric))
+        self.contests = self._contests(baseline)
+
+    def __getitem__(self, name: str) -> Entry:
+        named = {entry.name: entry for entry in self.entries}
+        require(name in named, f"No entry is called '{name}'. There are: {', '.join(named)}.")
+        return named[name]
 
     @property
     def winner(self) -> Entry:
         return self.contests[0].winner
 
-    def _add(self, entry: Entry, seeds: list[pl.LazyFrame]) -> None:
-        figures, slices, replicates = [], [], []
-        for predictions in seeds:
-            rows = self.truth["test"].hstack(predictions.collect())
-            figures.append(metrics.figures(rows))
-            arrays = {name: [rows[c].to_numpy() for c in _COLUMNS[name]] for name in _COLUMNS if name in figures[-1]}
-            replicates.append({name: self.bootstrap.replicates(name, *pair) for name, pair in arrays.items()})
-            if self.metric in arrays:
-                measure, (truth, predicted) = getattr(metrics, self.metric), arrays[self.metric]
-                masks = {name: mask.to_numpy() for name, mask in self.slices.items() if mask.any()}
-                slices.append({name: measure(truth[mask], predicted[mask]) for name, mask in masks.items()})
-            if "auc" in arrays and not entry.curves:
-                label, probability = arrays["auc"]
-                entry.curves["roc"] = metrics.roc_curve(label, probability)
-                entry.curves["calibration"] = metrics.calibration_curve(label, probability)[:2]
-        entry.test, entry.slices = _mean(figures), _mean(slices)
+    def _deciding_metric(self, entries: list[Entry]) -> Metric:
+        if self.options.metric:
+            return known.deciding_metric(self.options.metric)
+        models = [entry for entry in entries if entry.kind == "model"]
+        possible = [task for task in known.TASKS.values() if task.truth in self.truth["test"]]
+        shared = [task for task in possible if all(model.predicts(task) for model in models)]
+        return (shared or possible)[0].metrics[0]
+
+    def _fit_blend(self, entries: list[Entry], training: Json) -> Blend | None:
+        models = [entry for entry in entries if entry.kind == "model" and entry.eligible]
+        if sum(model.predicts(self.task) for model in models) < 2:
+            return None
+        if reason := too_few_to_blend(self.task, self.truth["valid"]):
+            self.notes.append(reason)
+            return None
+        blend = Blend(models, self.truth["valid"], training)
+        return blend if len(blend.shares(self.task)) > 1 else None  # a blend of one model is that model
+
+    def _measure(self, entry: Entry) -> None:
+        def figures(part: str) -> list[Figures]:
+            seeds = (seed.select(pl.selectors.by_name(known.PREDICTIONS, require_all=False)) for seed in entry.seeds[part])
+            return [known.figures(self.truth[part].hstack(seed.collect())) for seed in seeds]
+
+        seeds = figures("test")
+        entry.valid, entry.test = _mean(figures("valid")) if "valid" in entry.seeds else {}, _mean(seeds)
         if len(seeds) > 1:
-            entry.spread = {name: float(np.std([seed[name] for seed in figures], ddof=1)) for name in entry.test}
-        entry.replicates = {name: np.stack([seed[name] for seed in replicates]) for name in replicates[0]}
-        entry.intervals = {name: self.bootstrap.interval(values) for name, values in entry.replicates.items()}
-        self.entries.append(entry)
+            entry.spread = {name: float(np.std([seed[name] for seed in seeds], ddof=1)) for name in entry.test}
+        for task, bootstrap in self.bootstraps.items():
+            if not entry.predicts(task):
+                continue
+            outcomes, predicted = bootstrap.outcomes, entry.column("test", task.prediction)
+            entry.curves |= task.curves(outcomes, predicted[0])
+            for metric in dict.fromkeys([task.metrics[0], task.loss, *({self.metric} & set(task.metrics))]):
+                entry.replicates[metric.name] = np.stack([bootstrap.replicates(metric, seed) for seed in predicted])
+                entry.intervals[metric.name] = bootstrap.interval(entry.replicates[metric.name])
+            for name, rows in self.slices.items() if task is self.task else ():
+                if rows.any():
+                    entry.slices[name] = float(np.mean([self.metric.measure(outcomes[rows], p[rows]) for p in predicted]))
 
-    def _add_blend(self, models: list[list[RunFolder]]) -> Blend:
-        blend = Blend(models, self.truth["valid"], self.summary["parts"]["train"].get("ratings"))
-        valid = metrics.figures(self.truth["valid"].hstack(blend.held_out_valid()))
-        self._add(
-            Entry("blend", "blend", blend.members()[0], valid), [pl.LazyFrame(blend.outputs(blend.scores("test")))]
-        )
-        return blend
+    def _standing(self, entry: Entry, metric: Metric) -> float:
+        """Higher when better, on the rows that choose."""
+        figures = entry.valid if self.chosen_on == "valid" else entry.test
+        return metric.sign * figures[metric.name] if metric.name in figures else -math.inf
 
-    def _add_baselines(self) -> None:
-        train, valid = self.summary["parts"]["train"], self.truth["valid"]
-        means = {"click_probability": train.get("positive_rate"), "predicted_rating": train.get("mean_rating")}
-        columns = {
-            "constant": [pl.repeat(mean, pl.len()).alias(name) for name, mean in means.items() if mean is not None]
-        }
-        biased = []
-        if "bias_label" in valid.columns:
-            line = fit_line(valid.select("bias_label").to_numpy(), valid["label"].to_numpy(), logistic=True)
-            logit = pl.col("bias_label").cast(pl.Float64) * line.weights[0] + line.intercept
-            biased.append((1 / (1 + (-logit).exp())).alias("click_probability"))
-        if "bias_rating" in valid.columns and "ratings" in train:
-            biased.append(pl.col("bias_rating").clip(*train["ratings"]).alias("predicted_rating"))
-        for name, predictions in (columns | ({"bias_only": biased} if biased else {})).items():
-            entry = Entry(name, "baseline", [], metrics.figures(valid.with_columns(predictions)))
-            self._add(entry, [self.truth["test"].lazy().select(predictions)])
-
-    def _contests(self) -> list[Contest]:
-        trained = [entry for entry in self.entries if entry.kind != "baseline"]
-        singles = [entry for entry in trained if entry.kind == "model"]
-        contests = [self._contest("Winner", self.metric, trained)]
-        if contests[0].winner.kind == "blend":
+    def _contests(self, baseline: str | None) -> list[Contest]:
+        field = [entry for entry in self.entries if entry.kind != "baseline"]
+        singles = [entry for entry in field if entry.kind != "blend"]
+        main = self._contest("Winner", self.metric, field, self[baseline] if baseline else None)
+        require(main, f"No model has a {self.metric.title} on these rows; see evaluation.metric.")
+        contests = [main]
+        if main and main.winner.kind == "blend":
             contests.append(self._contest("Best single model", self.metric, singles))
-        if self.metric != "rmse" and (raters := [entry for entry in singles if "rmse" in entry.valid]):
-            contests.append(self._contest("Best single rating model", "rmse", raters))
-        return contests
+        for task in self.bootstraps.keys() - {self.task}:
+            contests.append(self._contest(f"Best single {task.name} model", task.metrics[0], singles))
+        return [contest for contest in contests if contest]
 
-    def _contest(self, title: str, metric: str, field: list[Entry]) -> Contest:
-        winner = min(field, key=lambda entry: _loss(entry, metric))
-        rivals = [e for e in self.entries if e is not winner and (e.kind == "baseline" or any(e is f for f in field))]
+    def _contest(self, title: str, metric: Metric, field: list[Entry], reference: Entry | None = None) -> Contest | None:
+        contenders = [entry for entry in field if entry.eligible and self._standing(entry, metric) > -math.inf]
+        if not contenders:
+            return None
+        winner = max(contenders, key=lambda entry: self._standing(entry, metric))
+        reference, bootstrap = reference or winner, self.bootstraps[known.task_of(metric)]
+        require(metric.name in reference.replicates, f"{reference.name} has no {metric.title} to measure gaps from.")
         gaps = {
-            rival.name: self.bootstrap.interval(rival.replicates[metric], winner.replicates[metric])
-            for rival in rivals
-            if metric in rival.replicates and metric in winner.replicates
+            rival.name: bootstrap.interval(rival.replicates[metric.name], reference.replicates[metric.name])
+            for rival in self.entries
+            if rival is not reference and (rival.kind == "baseline" or rival in field) and metric.name in rival.replicates
         }
-        return Contest(title, metric, winner, gaps)
+        return Contest(title, metric, winner, reference, gaps, bootstrap.too_little)
 
-
-def _loss(entry: Entry, metric: str) -> float:
-    return entry.valid.get(metric, np.nan) * (1 if metric in metrics.LOWER_IS_BETTER else -1)
-
-
-def _mean(seeds: list[dict[str, float]]) -> dict[str, float]:
-    return {name: float(np.mean([seed[name] for seed in seeds])) for name in (seeds[0] if seeds else ())}
-
-
-def _shared_truth(runs: list[RunFolder], part: str) -> pl.DataFrame:
-    columns: dict[str, pl.Series] = {}
-    for run in runs:
-        truth = run.rows(part).select(pl.selectors.by_name(*TRUTH, require_all=False)).collect()
-        same = run.record.data["rows"][part] == runs[0].record.data["rows"][part]
-        shared = [name for name in ("label", "rating") if name in columns and name in truth.columns]
-        require(
-            same and all(truth[name].equals(columns[name]) for name in shared),
-            f"{runs[0].record.run_name} and {run.record.run_name} were scored on different {part} rows "
-            "or labels, so they cannot be compared.",
+    def beats_baselines(self) -> bool:
+        """Whether, on validation, the winner is ahead of every baseline, and clearly ahead of the constant."""
+        bootstrap = Bootstrap(self.task, self.task.outcomes(self.truth["valid"]), self.options.resamples)
+        winner, constant = (
+            np.stack([bootstrap.replicates(self.metric, seed) for seed in entry.column("valid", self.task.prediction)])
+            for entry in (self.winner, self[CONSTANT])
         )
-        columns = truth.to_dict() | columns
-    return pl.DataFrame(columns)
+        lead = bootstrap.interval(self.metric.sign * winner, self.metric.sign * constant)
+        best_baseline = max(self._standing(entry, self.metric) for entry in self.entries if entry.kind == "baseline")
+        return lead.value > _CLEARLY * (lead.value - lead.low) and self._standing(self.winner, self.metric) > best_baseline
 
 
-def _by_recipe(runs: list[RunFolder]) -> dict[str, list[RunFolder]]:
-    """Runs that differ only in their seed are one model. Namesakes are told apart by the settings that differ."""
-    recipes: dict[str, dict[int, RunFolder]] = {}
-    for run in runs:
-        recipes.setdefault(run.record.recipe, {}).setdefault(run.record.seed, run)
-    groups = [[seeds[seed] for seed in sorted(seeds)] for seeds in recipes.values()]
-    named, used = {}, Counter[str]()
-    for group in groups:
-        name, own = group[0].record.name, flatten(group[0].record.config)
-        others = [flatten(g[0].record.config) for g in groups if g[0].record.name == name]
-        keys = [key for key in own if key not in ("seed", "out") and any(o.get(key) != own[key] for o in others)]
-        name = " ".join([name, *(f"{key.rpartition('.')[2]}={own[key]}" for key in keys[:3])])
-        used[name] += 1
-        named[name if used[name] == 1 else f"{name} ({used[name]})"] = group
-    return named
+def _mean(seeds: list[Figures]) -> Figures:
+    return {name: float(np.mean([seed[name] for seed in seeds])) for name in seeds[0]}

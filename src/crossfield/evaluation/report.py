@@ -9,12 +9,11 @@ from jinja2 import Environment
 from plotly.offline import get_plotlyjs
 
 from crossfield.data.summary import part_rows
-from crossfield.evaluation import tables
+from crossfield.evaluation import tables, verdicts
 from crossfield.evaluation.leaderboard import Leaderboard
-from crossfield.evaluation.tables import TITLES
 
 _PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b4fb3", "#8c564b", "#9aa000"]
-_FIXED = {"blend": "#111827", "baseline": "#9ca3af"}
+_FIXED = {"blend": "#111827", "baseline": "#9ca3af", "outside": "#b45309"}
 
 
 def curves(board: Leaderboard) -> dict[str, pl.DataFrame]:
@@ -22,20 +21,21 @@ def curves(board: Leaderboard) -> dict[str, pl.DataFrame]:
     axes = {"roc": ("false positive rate", "true positive rate"), "calibration": ("predicted", "observed")}
     found: dict[str, list[pl.DataFrame]] = {name: [] for name in ("learning", *axes)}
     for entry in board.entries:
-        if entry.kind == "model":
-            values = [epoch[f"valid_{board.metric}"] for epoch in entry.runs[0].record.history]
+        if entry.history:
+            key = f"valid_{board.metric.name}"
+            values = [epoch[key] for epoch in entry.history if key in epoch]
             found["learning"].append(
                 pl.DataFrame({"model": entry.name, "epoch": range(1, len(values) + 1), "valid": values})
             )
         for name, points in entry.curves.items():
-            found[name].append(pl.DataFrame({"model": entry.name, **dict(zip(axes[name], points, strict=True))}))
+            found[name].append(pl.DataFrame({"model": entry.name, **points}))
     empty = {name: pl.DataFrame(schema=["model", *axes.get(name, ())]) for name in found}
     return {name: pl.concat(frames) if frames else empty[name] for name, frames in found.items()}
 
 
 class _Charts:
     def __init__(self, board: Leaderboard) -> None:
-        self.board, self.title = board, TITLES[board.metric]
+        self.board, self.title = board, board.metric.title
         models = [entry.name for entry in board.entries if entry.kind == "model"]
         self.colours = {name: _PALETTE[n % len(_PALETTE)] for n, name in enumerate(models)}
         self.colours |= {entry.name: _FIXED[entry.kind] for entry in board.entries if entry.kind != "model"}
@@ -56,7 +56,7 @@ class _Charts:
 
     def gaps(self) -> go.Figure:
         contest = self.board.contests[0]
-        figure = self._figure(f"test {self.title} minus {html.escape(contest.winner.name)}'s", "")
+        figure = self._figure(f"test {self.title} minus {html.escape(contest.reference.name)}'s", "")
         for name, gap in contest.gaps.items():
             if name != "constant":  # so far off that it would squash the rest
                 bars = {"array": [gap.high - gap.value], "thickness": 2, "width": 4}
@@ -70,9 +70,9 @@ class _Charts:
     def cost(self) -> go.Figure:
         figure = self._figure("training seconds", f"test {self.title}")
         for entry in self.board.entries:
-            if entry.seconds and self.board.metric in entry.test:
+            if entry.seconds and self.board.metric.name in entry.test:
                 marker = {"color": self.colours[entry.name], "size": 12}
-                point = {"x": [entry.seconds], "y": [entry.test[self.board.metric]]}
+                point = {"x": [entry.seconds], "y": [entry.test[self.board.metric.name]]}
                 figure.add_scatter(**point, name=html.escape(entry.name), marker=marker, mode="markers")
         return figure.update_xaxes(type="log", dtick="D2", tickformat="~g")
 
@@ -97,10 +97,10 @@ def page(board: Leaderboard, data_name: str) -> str:
     return template.render(
         data_name=data_name,
         summary=board.summary,
-        parts=part_rows(board.summary),
+        parts=board.summary and part_rows(board.summary),
         winner=board.winner.name,
-        verdicts=[tables.verdict(contest) for contest in board.contests],
-        notes=tables.notes(board),
+        verdicts=[verdicts.verdict(board, contest) for contest in board.contests],
+        notes=verdicts.notes(board),
         tables=list(reversed(tables.tables(board).items())),
         charts=[(heading, chart.to_html(**options)) for heading, chart in _Charts(board).all().items()],
         by_user="group" in board.truth["test"].columns,

@@ -1,98 +1,95 @@
-"""From finished runs to a leaderboard on disk and in MLflow."""
+"""Leaderboards of any runs, or of saved models on new rows, and their files."""
 
 import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from crossfield.data import sink
 from crossfield.errors import require
-from crossfield.evaluation import report, tables
+from crossfield.evaluation import report, tables, verdicts
+from crossfield.evaluation.entry import Entry
 from crossfield.evaluation.leaderboard import Leaderboard
-from crossfield.experiment import tracking
-from crossfield.experiment.record import LEFT_OUT, RunFolder, RunRecord
-from crossfield.schema import Json
+from crossfield.evaluation.outside import outside_entry
+from crossfield.experiment import entries, tracking
+from crossfield.experiment.record import RunFolder
 from crossfield.settings.run import Evaluation
 from crossfield.system import files
+from crossfield.system.console import say
 from crossfield.system.workspace import Workspace
+from crossfield.tasks.known import PREDICTIONS, TASKS
+
+if TYPE_CHECKING:
+    from crossfield.serving.predictor import Predictor
 
 
-def gather(models: list[Path], options: Evaluation) -> Leaderboard:
-    """The leaderboard of the pipeline's stage outputs."""
-    reasons = [
-        f"Left out: {(folder / LEFT_OUT).read_text('utf-8')}" for folder in models if (folder / LEFT_OUT).exists()
-    ]
-    runs = [RunFolder(seed) for folder in models for seed in sorted(folder.glob("seed*"))]
-    require(runs, "\n".join(["The data allows none of the pipeline's models.", *reasons]))
-    board = Leaderboard(runs, options.resamples)
-    board.notes += reasons
+@contextmanager
+def found_runs(workspace: Workspace, experiment: str, wanted: Sequence[str], query: str) -> Iterator[list[RunFolder]]:
+    """Runs by folder, name or id. With none wanted, all that match the query and share the latest one's rows."""
+    runs = [RunFolder(Path(name)) for name in wanted if Path(name).is_dir()]
+    names = [name for name in wanted if not Path(name).is_dir()]
+    with tempfile.TemporaryDirectory() as downloads:
+        if names or not runs:
+            with tracking.opened(workspace, experiment) as store:
+                runs += [store.download_scores(run, Path(downloads) / run) for run in store.find(names, query)]
+        require(runs, f"The experiment '{experiment}' has no finished training run to compare.")
+        yield runs if wanted else [run for run in runs if entries.comparable(runs[0], run)]
+
+
+def of_runs(runs: list[RunFolder], options: Evaluation, scores: Mapping[str, Any], baseline: str | None) -> Leaderboard:
+    """`scores` holds other tools' predictions by name. `baseline` names an entry, or one of its runs."""
+    truth, models = entries.shared_truth(runs), entries.entries_of(runs)
+    outside = [outside_entry(name, source, truth) for name, source in scores.items()]
+    if baseline and baseline not in [entry.name for entry in (*models, *outside)]:
+        baseline = next((e.name for e, seeds in models.items() if any(r.is_called(baseline) for r in seeds)), baseline)
+    board = Leaderboard([*models, *outside], truth, runs[0].record.data, options, baseline)
+    board.notes += [f"{entry.name} {note}." for entry, seeds in models.items() for note in seeds[0].record.notes]
     return board
 
 
-def crown(board: Leaderboard, folder: Path, options: Evaluation, experiment: str) -> None:
-    """For the runs of one pipeline, which share an encoder: saves the blend, ranks, and registers the winner."""
-    from crossfield.serving.model import Model
-    from crossfield.serving.ranking import Ranking
-    from crossfield.serving.storage import read_model
+def of_models(
+    models: Sequence[tuple[str, "Predictor"]], rows: Any, options: Evaluation, baseline: str | None
+) -> Leaderboard:
+    """Named models on labelled rows, which none of them may have seen."""
+    from crossfield.serving.labelled import score_labelled
 
-    first = {entry.name: entry.runs[0] for entry in board.entries if entry.kind == "model"}
-    models = {name: read_model(run.folder) for name, run in first.items()}
-    if board.blend:
-        runs, outputs = board.blend.members()
-        parts = [read_model(run.folder) for run in runs]
-        widest = max(parts, key=lambda part: len(part.encoder.fields))
-        models["blend"] = Model("blend", widest.encoder, [part.members[0] for part in parts], outputs, widest.catalogue)
-
-    if catalogue := next(iter(models.values())).catalogue:
-        ranking = Ranking(catalogue, board.truth["test"], board.truth["valid"], options)
-        board.popularity = ranking.of_popularity()
-        for entry in board.entries:
-            entry.test |= ranking.of_model(models[entry.name]) if entry.name in models else {}
-        if board.popularity:
-            board.notes.append(f"Top-k ranks {catalogue.items.height:,} items for {len(ranking.users):,} test users.")
-
-    with tracking.opened(Workspace.find(), experiment) as store, tempfile.TemporaryDirectory(dir=folder) as scratch:
-        run_ids = {run.folder: store.log_finished(run) for e in board.entries if e.kind == "model" for run in e.runs}
-        if board.blend:
-            models["blend"].save(Path(scratch) / "model")
-            blend = _record_blend(board, Path(scratch))
-            run_ids[blend.folder] = store.log_finished(blend)
-        best_seed = max(board.winner.runs, key=lambda run: run.record.metrics["valid"].get("auc", 0))
-        champion = blend if board.winner.kind == "blend" else best_seed
-        board.notes.append(f"The winner is registered as {store.register_champion(run_ids[champion.folder])}")
-        read_model(champion.folder).save(folder / "champion")
+    truth: dict[str, pl.Series] = {}
+    listed, used = [], Counter[str]()
+    for name, model in models:
+        scored = score_labelled(model, rows)
+        scored.require_new()
+        if model.trained is None:
+            say(f"{name} does not record its training rows, so make sure that these are not among them.")
+        for column in (*(task.truth for task in TASKS.values()), "weight", "group"):
+            if column in scored.rows:
+                same = truth.setdefault(column, scored.rows[column]).equals(scored.rows[column])
+                require(same or column == "group", f"{models[0][0]} and {name} read the {column} differently.")
+        predicted = scored.rows.lazy().select(pl.selectors.by_name(PREDICTIONS, require_all=False))
+        used[name] += 1
+        listed.append(Entry(name if used[name] == 1 else f"{name} ({used[name]})", "model", {"test": [predicted]}))
+    return Leaderboard(listed, {"test": pl.DataFrame(truth)}, None, options, baseline)
 
 
-def _record_blend(board: Leaderboard, folder: Path) -> RunFolder:
-    assert board.blend is not None
-    entry = next(entry for entry in board.entries if entry.kind == "blend")
-    runs, outputs = board.blend.members()
-    line = outputs.click or outputs.rating
-    assert line is not None
-    weights = {run.record.run_name: weight for run, weight in zip(runs, line.weights, strict=True)}
-    record: Json = {key: getattr(runs[0].record, key) for key in ("data", "tags", "experiment")}
-    record |= {"name": "blend", "run_name": f"blend-{runs[0].record.config['data']['name']}", "history": []}
-    record |= {"config": {"model": {"name": "blend", "weights": weights}}, "train_seconds": entry.seconds}
-    return RunFolder.write(folder, RunRecord(**record), {}, {"valid": entry.valid, "test": entry.test})
-
-
-def publish(board: Leaderboard, folder: Path, experiment: str) -> str:
-    """Writes the leaderboard's files into `folder`, logs them, and returns the text for the terminal."""
-    records = tables.as_records(board)
-    data_name = next(entry for entry in board.entries if entry.runs).runs[0].record.config["data"]["name"]
-    sink.write([pl.DataFrame(records)], folder / "leaderboard.csv")
-    headline = [*tables.TITLES, "train_seconds", *board.popularity]
-    files.write_json(folder / "metrics.json", {r["model"]: {k: r[k] for k in headline if k in r} for r in records})
+def write_results(board: Leaderboard, folder: Path, data_name: str) -> None:
+    sink.write([as_frame(board)], folder / "leaderboard.csv")
+    (folder / "leaderboard.txt").write_text(tables.as_text(board), "utf-8")
+    files.write_json(folder / "metrics.json", tables.as_metrics(board))
     (folder / "report.html").write_text(report.page(board, data_name), "utf-8")
     for name, points in report.curves(board).items():
         files.write_json(folder / f"{name}.json", points.to_dicts())
-    text = tables.as_text(board)
-    (folder / "leaderboard.txt").write_text(text, "utf-8")
 
-    with (
-        tracking.opened(Workspace.find(), experiment) as store,
-        store.run(f"leaderboard-{data_name}", {}, {"kind": "leaderboard"}) as run,
-    ):
-        run.tag({"winner": board.winner.name, "mlflow.note.content": tables.verdict(board.contests[0])})
+
+def log_results(store: tracking.Store, board: Leaderboard, folder: Path, data_name: str) -> None:
+    with store.run(f"leaderboard-{data_name}", {}, {"kind": "leaderboard"}) as run:
+        run.tag({"winner": board.winner.name, "mlflow.note.content": verdicts.verdict(board, board.contests[0])})
+        if board.summary:
+            run.log_data(data_name, board.summary)
         run.upload(*(folder / name for name in ("report.html", "leaderboard.csv", "leaderboard.txt")))
-    return text
+
+
+def as_frame(board: Leaderboard) -> pl.DataFrame:
+    return pl.DataFrame(tables.as_records(board), infer_schema_length=None)

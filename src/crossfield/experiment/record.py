@@ -9,12 +9,11 @@ import polars as pl
 from pydantic import BaseModel
 
 from crossfield.errors import require
-from crossfield.evaluation import metrics
 from crossfield.schema import Json
 from crossfield.system import files
 
-LEFT_OUT = "left_out.txt"  # in place of runs: why the data does not allow a model
-TRUTH = ("label", "rating", "group", "user", "item", "bias_label", "bias_rating")
+LEFT_OUT = "left_out.txt"  # in place of runs: why a model has none
+TRUTH = ("row_id", "label", "rating", "weight", "time", "group", "user", "item", "bias_label", "bias_rating")
 
 
 class RunRecord(BaseModel):
@@ -28,26 +27,25 @@ class RunRecord(BaseModel):
     tags: Json
     train_seconds: float
     run_id: str | None = None
+    about: str = ""  # what kind of model it is
     recipe: str = ""  # a digest of the data, settings and code, which the seeds of one model share
     seed: int = 0
     refit: bool = False
     best_epoch: int = 0
     history: list[dict[str, float]] = []  # each epoch's figures
     clock: list[tuple[float, float]] = []  # seconds at each epoch's last step, and at its end
+    notes: list[str] = []  # what a reader of the results should know
     metrics: Json = {}  # as in metrics.json
 
 
-@dataclass
+@dataclass(eq=False)
 class RunFolder:
     folder: Path  # holds model/, scores/ and metrics.json
 
     @classmethod
-    def write(
-        cls, folder: Path, record: RunRecord, parts: dict[str, pl.DataFrame], figures: Json | None = None
-    ) -> Self:
+    def write(cls, folder: Path, record: RunRecord, parts: dict[str, pl.DataFrame], figures: Json) -> Self:
         """`parts` hold the truth, the raw `score` and the predictions. metrics.json comes last: it says "done"."""
-        found = {part: metrics.figures(rows) for part, rows in parts.items()} | (figures or {})
-        found["train_seconds"] = record.train_seconds
+        found = figures | {"train_seconds": record.train_seconds}
         if record.history:
             found |= {"best_epoch": record.best_epoch, "epochs": len(record.history)}
         with files.publishing(folder / "scores", "run.json") as partial:
@@ -76,3 +74,13 @@ class RunFolder:
 
     def rows(self, part: str) -> pl.LazyFrame:
         return pl.scan_parquet(self.folder / "scores" / f"{part}.parquet", glob=False)
+
+    def is_called(self, name: str) -> bool:
+        """By its folder, its name, or the start of its id."""
+        return name == self.record.run_name or Path(name) == self.folder or (self.record.run_id or "").startswith(name)
+
+
+def model_facts(figures: dict[str, dict[str, float]], data_digest: str, commit: str | None) -> Json:
+    """What a saved model, and its version in the registry, say about where it came from."""
+    flat = {f"{part}_{name}": value for part, own in figures.items() for name, value in own.items()}
+    return {"figures": flat, "data_digest": data_digest, "commit": commit}

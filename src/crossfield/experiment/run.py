@@ -5,30 +5,25 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import torch
 from filelock import FileLock
 
 from crossfield.data.dataset import Dataset
-from crossfield.data.prepare import prepared
-from crossfield.errors import CrossfieldError
-from crossfield.experiment.record import LEFT_OUT, RunFolder, RunRecord
+from crossfield.data.prepare import prepared, refit_data
+from crossfield.experiment import tracking
+from crossfield.experiment.fitting import Fitting, scored_rows
+from crossfield.experiment.goal import goal_of
+from crossfield.experiment.record import RunFolder, RunRecord, model_facts
 from crossfield.schema import Json
+from crossfield.serving.model import Model
 from crossfield.settings.run import Run
-from crossfield.system import files
-from crossfield.system.code import code_digest
-from crossfield.system.console import importing, redact, say
-
-with importing():
-    import torch
-
-    from crossfield.experiment import fitting, tracking
-    from crossfield.serving.model import Model
-    from crossfield.serving.storage import read_model
-    from crossfield.training import loop
-
-if TYPE_CHECKING:
-    from crossfield.models.base import Model as Module
+from crossfield.system import cache, files
+from crossfield.system.code import training_digest
+from crossfield.system.console import redact, say
+from crossfield.tasks import known
+from crossfield.tasks.known import Outputs
+from crossfield.training.loop import Progress
 
 
 @dataclass(frozen=True)
@@ -43,41 +38,50 @@ class Job:
     """A run's identity, and the steps that plain runs and sweep trials share."""
 
     def __init__(self, run: Run, dataset: Dataset | None = None, fm_out: Path | None = None) -> None:
-        if reason := fitting.obstacle(run):
-            raise CrossfieldError(reason)
-        self.run, self.dataset, self.fm_out = run, dataset or prepared(run.data, run.workspace), fm_out
+        self.run, self.goal, workspace = run, goal_of(run), run.workspace
+        self.dataset, self.fm_out = dataset or prepared(run.data, workspace), fm_out
         self.config = run.model_dump(exclude=None if run.fm else {"fm"})
-        choices = run.model_dump(include={"model", "fm", "fit", "trainer"})
-        self.recipe = files.digest(self.dataset.digest, choices, code_digest(__name__))
+        choices = run.model_dump(include={"model", "fm", "fit", "trainer", "metric"})
+        self.recipe = files.digest(self.dataset.digest, choices, training_digest([run.model, run.fm], workspace.root))
         self.name = f"{run.model['name']}-{run.data.name}-seed{run.seed}"
-        self.checkpoints = run.workspace.cache("checkpoints") / f"{self.recipe}-{run.seed}"
-        self.out = Path(run.out) if run.out else run.workspace.home / "outputs" / f"{self.name}-{self.recipe[:6]}"
+        self.checkpoints = cache.use(workspace, workspace.cache("checkpoints") / f"{self.recipe}-{run.seed}")
+        self.out = Path(run.out) if run.out else workspace.home / "outputs" / f"{self.name}-{self.recipe[:6]}"
         self.tags = {"kind": "train", "model": run.model["name"], "seed": run.seed, "data_digest": self.dataset.digest}
-        self.fm_seconds = 0.0
-        self.leads = self._trainer().is_global_zero  # of several ranks, only the first writes
+        self.tags |= tracking.metric_tags(self.goal.metric) | {"test_rows": self.dataset.summary["rows"]["test"]}
+        self.leads = self.goal.learner.leads(run.trainer)  # of several ranks, only the first writes
 
-    def _trainer(self) -> loop.Trainer:
-        return loop.make_trainer(self.run.trainer, fitting.solver_class(self.run).distributed)
+    def fitting(self) -> Fitting:
+        start = Model.load(self._trained_fm(), self.run.workspace).members[0].scorer if self.run.fm else None
+        return Fitting(self.run, self.goal, self.dataset, self.checkpoints / "fit", self.leads, start)
 
-    def fitting(self, refit: bool = False) -> fitting.Fitting:
-        dataset = prepared(self.run.data, self.run.workspace, refit=True) if refit else self.dataset
-        checkpoint = self.checkpoints / ("refit" if refit else "fit")
-        return fitting.Fitting(self.run, dataset, self._trainer(), checkpoint, self._fm("refit" if refit else "model"))
+    def refit(self, held_out: tuple[str, ...], epochs: int, outputs: Outputs) -> Model:
+        """Trains again, on all parts but those held out."""
+        start = None
+        if self.run.fm:
+            fm, fm_epochs = self._fm_job(), RunFolder(self._trained_fm()).record.best_epoch
+            fm.checkpoints = self.checkpoints / "fm"
+            start = fm.refit(held_out, fm_epochs, Outputs()).members[0].scorer
+        dataset = refit_data(self.run.data, self.dataset, self.run.workspace, held_out)
+        checkpoint = self.checkpoints / f"refit-{dataset.digest}-{epochs}"
+        model = Fitting(self.run, self.goal, dataset, checkpoint, self.leads, start).refit(epochs, outputs)
+        model.facts = {"refitted": True}
+        return model
 
-    def _fm(self, which: str) -> "Module | None":
-        """The FM to start from: the one given, or one that all runs with its settings share."""
-        if not self.run.fm:
-            return None
+    def _fm_job(self) -> "Job":
+        fit = self.run.fit.model_copy(update={"refit": False})
+        return Job(self.run.model_copy(update={"model": self.run.fm, "fm": None, "fit": fit}), self.dataset)
+
+    def _trained_fm(self) -> Path:
+        """The run of the FM to start from: the one given, or one that all runs with its settings share."""
         if self.fm_out is None:
-            shared = Job(self.run.model_copy(update={"model": self.run.fm, "fm": None}), self.dataset)
-            shared.out = self.fm_out = self.run.workspace.cache("fm") / shared.checkpoints.name
+            shared, workspace = self._fm_job(), self.run.workspace
+            shared.out = self.fm_out = cache.use(workspace, workspace.cache("fm") / shared.checkpoints.name)
             with shared.alone():
-                if any(files.corrupt_file(shared.out / name) for name in ("scores", "model", which)):
+                if any(files.corrupt_file(shared.out / name) for name in ("scores", "model")):
                     files.discard(shared.out)
                     shared.train()
                     shared.tidy()
-        self.fm_seconds = RunFolder(self.fm_out).record.train_seconds
-        return read_model(self.fm_out / which).members[0].module
+        return self.fm_out
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -99,16 +103,14 @@ class Job:
             with self._tracked() if self.leads else nullcontext() as live:
                 work = self.fitting()
                 if live:
-                    live.tag({"precision": "bf16-mixed" if work.solver.bf16 else "32"})
-                model, record = work.fit(live.follow if live else lambda _: None)
-                refitted = (
-                    self.fitting(refit=True).refit(record.best_epoch, model.outputs) if self.run.fit.refit else None
-                )
+                    live.tag({"precision": work.learner.precision})
+                model, progress = work.fit(live.follow if live else lambda _: None)
+                refitted = self.refit(("test",), progress.best_epoch, model.outputs) if self.run.fit.refit else None
                 result = Result(model, {}, self.out, None)
                 if live:
-                    scored = self._save(model, refitted, record, live.id)
-                    result = Result(model, scored.record.metrics, self.out, live.id)
-                    live.results(scored)
+                    finished = self._save(model, refitted, self._record(work, progress, live.id))
+                    result = Result(model, finished.record.metrics, self.out, live.id)
+                    live.results(finished)
         except tracking.TrackingError as error:
             if result is None:
                 raise
@@ -126,31 +128,44 @@ class Job:
         ):
             yield live
 
-    def _save(self, model: Model, refitted: Model | None, record: loop.Record, run_id: str) -> RunFolder:
-        parts = {name: fitting.scored_rows(model, getattr(self.dataset, name)) for name in ("valid", "test")}
+    def _record(self, work: Fitting, progress: Progress, run_id: str) -> RunRecord:
+        notes = work.learner.notes
+        return RunRecord(
+            name=self.run.model["name"],
+            run_name=self.name,
+            run_id=run_id,
+            experiment=self.run.experiment,
+            config=_redacted(self.config),
+            data=self.dataset.summary,
+            tags=self.tags | ({"notes": "; ".join(notes)} if notes else {}),
+            about=work.about,
+            recipe=self.recipe,
+            seed=self.run.seed,
+            refit=self.run.fit.refit,
+            train_seconds=progress.seconds + (RunFolder(self.fm_out).record.train_seconds if self.fm_out else 0),
+            best_epoch=progress.best_epoch,
+            history=progress.history,
+            clock=progress.clock,
+            notes=notes,
+        )
+
+    def _save(self, model: Model, refitted: Model | None, record: RunRecord) -> RunFolder:
+        parts = {name: scored_rows(model, getattr(self.dataset, name)) for name in ("valid", "test")}
+        figures = {name: known.figures(rows) for name, rows in parts.items()}
+        model.facts = model_facts(figures, self.dataset.digest, tracking.provenance(self.run.workspace).get(tracking.COMMIT))
         model.save(self.out / "model")
         (self.out / "metrics.json").unlink(missing_ok=True)  # it describes the model that was there
         if refitted:
+            refitted.facts = model.facts | refitted.facts
             refitted.save(self.out / "refit")
         else:
             shutil.rmtree(self.out / "refit", ignore_errors=True)
-        facts: Json = {"name": model.name, "run_name": self.name, "run_id": run_id, "experiment": self.run.experiment}
-        facts |= {"recipe": self.recipe, "seed": self.run.seed, "refit": bool(refitted), "tags": self.tags}
-        facts |= {"train_seconds": record.seconds + self.fm_seconds, "merit": record.best_merit}
-        facts |= {
-            "best_epoch": record.best_epoch,
-            "epochs": len(record.history),
-            "history": record.history,
-            "clock": record.clock,
-        }
-        scored = RunFolder.write(
-            self.out, RunRecord(**facts, config=_redacted(self.config), data=self.dataset.summary), parts
-        )
-        test = scored.record.metrics["test"]
-        shown = ", ".join(f"{name} {test[name]:.4f}" for name in ("auc", "log_loss", "rmse") if name in test)
+        finished = RunFolder.write(self.out, record, parts, figures)
+        test = figures["test"]
+        shown = ", ".join(f"{m.name} {test[m.name]:.4f}" for m in self.goal.recorded if m.name in test)
         kept = f"kept epoch {record.best_epoch} of {len(record.history)}"
-        say(f"{self.name}: {kept}, {record.seconds:.1f} s; test {shown}")
-        return scored
+        say("; ".join([f"{self.name}: {kept}, {record.clock[-1][1]:.1f} s", f"test {shown}", *record.notes]))
+        return finished
 
 
 def _redacted(value: Json) -> Json:
@@ -165,22 +180,3 @@ def train(run: Run, dataset: Dataset | None = None) -> Result:
         result = job.train()
         job.tidy()
     return result
-
-
-def train_seeds(runs: list[Run], dataset: Dataset, folder: Path, after: Path) -> None:
-    """A pipeline stage. A model that the data does not allow leaves the reason, and nothing else."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if reason := fitting.obstacle(runs[0]):
-        (folder / LEFT_OUT).write_text(reason, "utf-8")
-        return say(f"Left out: {reason}")
-    jobs = []
-    for run in runs:
-        fm = RunFolder(after / f"seed{run.seed}")
-        # An FM of another size cannot be a start, so the job then trains its own.
-        fits = run.fm and fm.folder.exists() and fm.record.config["model"]["dim"] == run.fm["dim"]
-        changes = {"out": str(folder / f"seed{run.seed}")} | ({"fm": fm.record.config["model"]} if fits else {})
-        jobs.append(Job(run.model_copy(update=changes), dataset, fm.folder if fits else None))
-        with jobs[-1].alone():
-            jobs[-1].train()
-    for job in jobs:  # only now: DVC discards the finished seeds of a stage that is killed
-        job.tidy()

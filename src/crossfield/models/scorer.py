@@ -1,7 +1,7 @@
 """What every model offers."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -25,6 +25,10 @@ class Scorer:
     def fields_read(self) -> int:
         """How many of the leading fields it looks at. Saved alone, it asks for no others."""
         return self.layout.fields
+
+    def eval(self) -> Self:
+        """Makes it ready to score, as a torch module's method does."""
+        return self
 
     def score_batch(self, batch: Batch) -> Array:
         """Float32, [rows]."""

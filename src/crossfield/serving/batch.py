@@ -1,4 +1,4 @@
-"""Predicts and evaluates files of any size."""
+"""Reads and predicts files of any size."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,12 +9,9 @@ import polars as pl
 from crossfield.data import sink
 from crossfield.data.reading import sources
 from crossfield.data.reading.cells import LINE, SOURCE
-from crossfield.data.reading.table import may_omit_columns, require_columns
-from crossfield.data.reading.targets import LABEL, RATING, TargetReader
+from crossfield.data.reading.table import may_omit_columns
 from crossfield.errors import require
-from crossfield.evaluation import metrics
-from crossfield.serving.model import Model
-from crossfield.settings.run import Evaluation
+from crossfield.serving.predictor import Predictor, report_unseen
 from crossfield.system.console import progress, say
 
 
@@ -23,7 +20,7 @@ def require_apart(out: Path | None, *inputs: str | None) -> None:
     require(out is None or out.resolve() not in read, f"--out would replace the input {out}.")
 
 
-def read_rows(model: Model, source: str) -> Iterator[pl.DataFrame]:
+def read_rows(model: Predictor, source: str) -> Iterator[pl.DataFrame]:
     """The rows of a source, read as the model's training data was. All chunks have the columns of the first."""
     encoder, first = model.encoder, None
     targets = [name for name in (encoder.roles.label, encoder.roles.rating) if name]
@@ -39,7 +36,7 @@ def read_rows(model: Model, source: str) -> Iterator[pl.DataFrame]:
     require(first is not None, f"{source} has no rows.")
 
 
-def read_whole(model: Model, source: str) -> pl.DataFrame:
+def read_whole(model: Predictor, source: str) -> pl.DataFrame:
     """For the small files of `recommend`, which always have a header."""
     form = model.encoder.format.model_copy(update={"columns": None, "kind": None})
     chunks = list(sources.read(sources.find_files(source), form, model.encoder.columns))
@@ -47,7 +44,7 @@ def read_whole(model: Model, source: str) -> pl.DataFrame:
     return pl.concat(chunks, how="diagonal_relaxed").drop(SOURCE, LINE)
 
 
-def predict_file(model: Model, source: str, out: Path) -> None:
+def predict_file(model: Predictor, source: str, out: Path) -> None:
     unseen: Counter[str] = Counter()
     scored = (
         rows.drop(SOURCE, LINE).with_columns(**model.predict_clean(model.encoder.clean(rows), unseen))
@@ -57,32 +54,3 @@ def predict_file(model: Model, source: str, out: Path) -> None:
     report_unseen(unseen)
 
 
-def evaluate_file(model: Model, source: str, options: Evaluation) -> dict[str, float]:
-    roles, catalogue = model.encoder.roles, model.catalogue
-    targets, chunks = TargetReader(roles, model.encoder.decimal), []
-    unseen: Counter[str] = Counter()
-    for raw in read_rows(model, source):
-        rows = targets(model.encoder.clean(raw, also=tuple(roles.columns.values())))
-        if LABEL not in rows.columns and not (RATING in rows.columns and model.outputs.rating):
-            require_columns(raw, {str(roles.label or roles.rating): "the truth to score against"})
-        columns = model.predict_clean(rows, unseen) | {name[1:]: rows[name] for name in (LABEL, RATING) if name in rows}
-        if roles.user:
-            columns["group"] = rows[roles.user].hash()
-        if catalogue:
-            columns["user"] = catalogue.find_users(rows[str(roles.user)])
-            columns["item"] = catalogue.find_items(rows[str(roles.item)])
-        chunks.append(pl.DataFrame(columns))
-    report_unseen(unseen)
-    scored = pl.concat(chunks)
-    figures = {"rows": scored.height, **metrics.figures(scored)}
-    if catalogue:
-        from crossfield.serving.ranking import Ranking
-
-        ranking = Ranking(catalogue, scored, None, options)
-        figures |= ranking.of_model(model) | {f"popularity_{name}": v for name, v in ranking.of_popularity().items()}
-    return figures
-
-
-def report_unseen(unseen: Counter[str]) -> None:
-    counts = ", ".join(f"{name} {count:,}" for name, count in unseen.items() if count)
-    say(f"Unseen or rare values, scored with their field's fallback: {counts or 'none'}.")

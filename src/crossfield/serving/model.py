@@ -1,54 +1,29 @@
-"""A trained model that takes raw rows."""
+"""The model that users hold."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import polars as pl
 
-from crossfield.data.catalogue import Catalogue
-from crossfield.data.features.encoder import Encoder
 from crossfield.data.reading.cells import numbered
-from crossfield.data.reading.sources import CHUNK_ROWS, from_frame
-from crossfield.evaluation.calibration import Outputs
-from crossfield.schema import Array
-from crossfield.serving.member import Member
+from crossfield.data.reading.sources import from_frame
+from crossfield.serving import storage
+from crossfield.serving.fold_in import fold_in
+from crossfield.serving.predictor import Predictor
+from crossfield.system.workspace import Workspace
 
 
-@dataclass(eq=False, repr=False)
-class Model:
-    """One member, or a blend of several, with everything needed to go from raw rows to predictions."""
+class Model(Predictor):
+    """A predictor that also recommends, takes new users and saves."""
 
-    name: str
-    encoder: Encoder
-    members: list[Member]
-    outputs: Outputs
-    catalogue: Catalogue | None
+    @classmethod
+    def load(cls, folder: Path, workspace: Workspace, allow: Collection[str] = ()) -> Self:
+        return cls(**vars(storage.read_model(folder, workspace, allow)))
 
-    def __repr__(self) -> str:
-        return f"<crossfield model {self.name!r}, which takes {', '.join(self.encoder.required_columns)}>"
-
-    def predict(self, frame: Any) -> Any:
-        """A Polars or pandas frame, with `click_probability`, `predicted_rating` or both added."""
-        rows = numbered(from_frame(frame), "row", 1)
-        chunks = [
-            self.predict_clean(self.encoder.clean(chunk)) for chunk in list(rows.iter_slices(CHUNK_ROWS)) or [rows]
-        ]
-        columns = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-        return (
-            frame.with_columns(**columns) if isinstance(frame, pl.DataFrame | pl.LazyFrame) else frame.assign(**columns)
-        )
-
-    def predict_clean(self, rows: pl.DataFrame, unseen: Counter[str] | None = None) -> dict[str, Array]:
-        return self.outputs(self.scores(self.encoder.encode(rows, unseen).padded()))
-
-    def scores(self, ids: Array) -> Array:
-        """[rows, members]"""
-        return np.stack([member.score(ids) for member in self.members], axis=1)
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        storage.write_model(self, Path(folder))
 
     def recommend(
         self,
@@ -65,17 +40,10 @@ class Model:
         `users` and `candidates` are ids, or frames with further columns. `context` sets columns for all users.
         A user's training items are left out unless `keep_seen`, and so are the pairs in the frame `seen`.
         """
-        from crossfield.serving.recommend import recommend
+        from crossfield.serving.recommend import recommend  # here, so that `predict` does not wait for its kernel
 
         return pl.concat(recommend(self, users, k, candidates, context, seen, keep_seen))
 
-    def fold_in(self, ratings: Any) -> "Model":
+    def fold_in(self, ratings: Any) -> Self:
         """A copy of this factorization that also knows the new users in a frame of their ratings."""
-        from crossfield.serving.fold_in import fold_in
-
         return fold_in(self, numbered(from_frame(ratings), "row", 1))
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        from crossfield.serving.storage import write_model
-
-        write_model(self, Path(folder))

@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import Json
 from crossfield.serving.model import Model
-from crossfield.serving.storage import read_model
+from crossfield.system.workspace import Workspace
 
 
 @dataclass
@@ -72,4 +72,4 @@ class _Served:
 
 
 def _load_pyfunc(path: str) -> _Served:
-    return _Served(read_model(Path(path)))
+    return _Served(Model.load(Path(path), Workspace.find()))

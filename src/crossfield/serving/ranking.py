@@ -4,11 +4,10 @@ import numpy as np
 import polars as pl
 
 from crossfield.data.catalogue import Catalogue, Seen
-from crossfield.evaluation.metrics import ranking_figures
 from crossfield.schema import Array
-from crossfield.serving.model import Model
+from crossfield.serving.predictor import Predictor
 from crossfield.serving.recommend import encode_sides
-from crossfield.serving.top_k import best_items, top_k
+from crossfield.serving.top_k import History, best_items, excluded, pair_scores, ranking_scores
 from crossfield.settings.run import Evaluation
 
 
@@ -23,29 +22,34 @@ class Ranking:
     ) -> None:
         self.catalogue, self.k = catalogue, options.k
         users, self.items = catalogue.users.height, catalogue.items.height
-        self.histories = [catalogue.seen]
+        seen = [catalogue.seen]
         if earlier is not None:
-            self.histories.append(Seen.from_pairs(earlier["user"].to_numpy(), earlier["item"].to_numpy(), users))
+            seen.append(Seen.from_pairs(earlier["user"].to_numpy(), earlier["item"].to_numpy(), users))
 
         liked = held_out.filter(label=1) if "label" in held_out.columns else held_out
         user, item = liked.filter(pl.col("user") >= 0, pl.col("item") >= 0).select("user", "item").to_numpy().T
         everyone = np.unique(user)
         self.users = np.sort(np.random.default_rng(0).permutation(everyone)[: options.ranking_pairs // self.items])
+        self.histories = [History(pairs, self.users, np.arange(self.items)) for pairs in seen]
         wanted = self._keys(*Seen.from_pairs(user, item, users).pairs(self.users))
-        self.wanted = np.setdiff1d(wanted, self._keys(*self._seen(np.arange(len(self.users)))))
+        self.wanted = np.setdiff1d(wanted, self._keys(*excluded(self.histories, np.arange(len(self.users)))))
 
     def _keys(self, rows: Array, items: Array) -> Array:
         return rows.astype(np.int64) * self.items + items
 
-    def _seen(self, block: Array) -> tuple[Array, Array]:
-        rows, items = zip(*(history.pairs(self.users[block]) for history in self.histories), strict=True)
-        return np.concatenate(rows), np.concatenate(items)
-
-    def of_model(self, model: Model) -> dict[str, float]:
+    def of_models(self, models: list[Predictor]) -> list[dict[str, float]]:
+        """For models of one data set. A member that several share is scored once."""
         if not len(self.wanted):
-            return {}
-        sides = encode_sides(model.encoder, self.catalogue, self.catalogue.users[self.users], self.catalogue.items)
-        return self._figures([best for best, _ in top_k(model, *sides, self.k, self._seen)])
+            return [{} for _ in models]
+        encoder = max((model.encoder for model in models), key=lambda encoder: len(encoder.fields))
+        sides = encode_sides(encoder, self.catalogue, self.catalogue.users[self.users], self.catalogue.items)
+        members = list(dict.fromkeys(member for model in models for member in model.members))
+        best: list[list[Array]] = [[] for _ in models]
+        for block, scores in pair_scores(members, sides):
+            left_out = excluded(self.histories, block)
+            for own, model in zip(best, models, strict=True):
+                own.append(best_items(ranking_scores(model, scores), left_out, self.k))
+        return list(map(self._figures, best))
 
     def of_popularity(self) -> dict[str, float]:
         """The baseline that offers the items with the most training rows."""
@@ -53,7 +57,7 @@ class Ranking:
             return {}
         counts = np.bincount(self.catalogue.seen.items, minlength=self.items).astype(np.float32)
         blocks = np.array_split(np.arange(len(self.users)), len(self.users) * self.items // 2**22 + 1)
-        return self._figures([best_items(np.tile(counts, (len(b), 1)), self._seen(b), self.k) for b in blocks])
+        return self._figures([best_items(np.tile(counts, (len(b), 1)), excluded(self.histories, b), self.k) for b in blocks])
 
     def _figures(self, blocks: list[Array]) -> dict[str, float]:
         best = np.concatenate(blocks)
@@ -61,3 +65,14 @@ class Ranking:
         relevant = np.bincount(self.wanted // self.items, minlength=len(best))
         found = ranking_figures(best[relevant > 0], hits[relevant > 0], relevant[relevant > 0], self.items)
         return {f"{name}_at_{self.k}": value for name, value in found.items()}
+
+
+def ranking_figures(best: Array, hits: Array, relevant: Array, items: int) -> dict[str, float]:
+    """For each user: the items offered [users, k], which of them were wanted, and how many were wanted in all."""
+    discount = 1 / np.log2(np.arange(best.shape[1]) + 2)
+    ideal = discount.cumsum()[np.minimum(relevant, len(discount)) - 1]
+    return {
+        "ndcg": float(np.mean(hits @ discount / ideal)),
+        "recall": float(np.mean(hits.sum(1) / relevant)),
+        "coverage": len(np.unique(best[best >= 0])) / items,
+    }

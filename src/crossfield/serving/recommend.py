@@ -13,14 +13,13 @@ from crossfield.data.reading import cells
 from crossfield.data.reading.sources import from_frame, from_objects
 from crossfield.data.reading.table import join_sides, require_columns
 from crossfield.errors import CrossfieldError, require
-from crossfield.schema import Array, column_name
-from crossfield.serving.batch import report_unseen
-from crossfield.serving.model import Model
-from crossfield.serving.top_k import top_k
+from crossfield.schema import Batch, column_name
+from crossfield.serving.predictor import Predictor, report_unseen
+from crossfield.serving.top_k import History, Sides, best_items, excluded, pair_scores, ranking_scores
 
 
 def recommend(
-    model: Model, users: Any, k: int, candidates: Any, context: dict[str, Any] | None, seen: Any, keep_seen: bool
+    model: Predictor, users: Any, k: int, candidates: Any, context: dict[str, Any] | None, seen: Any, keep_seen: bool
 ) -> Iterator[pl.DataFrame]:
     catalogue, encoder = model.catalogue, model.encoder
     if catalogue is None:
@@ -33,56 +32,42 @@ def recommend(
     for name, value in (context or {}).items():
         settable = [*catalogue.users.columns[1:]]
         require(column_name(name) in settable, f"'{name}' is not context. This model takes: {settable or 'none'}.")
-        setting = cells.as_text(cells.numbered(from_objects(name, [value]).to_frame(), "context", 1))
-        user_rows = user_rows.with_columns(pl.lit(setting[0, -1], pl.String).alias(column_name(name)))
+        setting = _as_text(cells.numbered(from_objects(name, [value]).to_frame(), "context", 1), encoder)
+        user_rows = user_rows.with_columns(pl.lit(setting[0, column_name(name)], pl.String).alias(column_name(name)))
 
-    histories = [] if keep_seen else [(catalogue.find_users(user_rows[user]), catalogue.seen, catalogue.items[item])]
-    if seen is not None:
-        histories.append(_history(cells.numbered(from_frame(seen), "seen, row", 1), user_rows[user], user, item))
     find = Lookup(item_rows[item].fill_null(""))
-    places = [find(names) for _, _, names in histories]
-
-    def excluded(block: Array) -> tuple[Array, Array]:
-        rows, items = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
-        for (codes, history, _), place in zip(histories, places, strict=True):
-            row, code = history.pairs(codes[block])
-            among = place[code]
-            rows.append(row[among >= 0])
-            items.append(among[among >= 0])
-        return np.concatenate(rows), np.concatenate(items)
+    histories = []
+    if not keep_seen:
+        histories.append(History(catalogue.seen, catalogue.find_users(user_rows[user]), find(catalogue.items[item])))
+    if seen is not None:
+        histories.append(_history(cells.numbered(from_frame(seen), "seen, row", 1), user_rows[user], find, user, item))
 
     unseen: Counter[str] = Counter()
     sides = encode_sides(encoder, catalogue, user_rows, item_rows, unseen)
     if unseen.total():
         report_unseen(unseen)
-    start = 0
-    for best, scores in top_k(model, *sides, k, excluded):
+    for block, scores in pair_scores(model.members, sides):
+        best = best_items(ranking_scores(model, scores), excluded(histories, block), k)
         row, rank = np.nonzero(best >= 0)
-        names = {
-            user: user_rows[user].gather(start + row),
-            "rank": rank + 1,
-            item: item_rows[item].gather(best[row, rank]),
-        }
-        yield pl.DataFrame(names | model.outputs(scores[row, rank]))
-        start += len(best)
+        chosen = best[row, rank]
+        names = {user: user_rows[user].gather(block[row]), "rank": rank + 1, item: item_rows[item].gather(chosen)}
+        yield pl.DataFrame(names | model.outputs(np.stack([scores[m][row, chosen] for m in model.members], axis=1)))
 
 
 def encode_sides(
     encoder: Encoder, catalogue: Catalogue, users: pl.DataFrame, items: pl.DataFrame, unseen: Counter[str] | None = None
-) -> tuple[Array, Array, Array]:
-    """Ids for users and for items, and which fields belong to the item."""
-
-    def encode(rows: pl.DataFrame, other: pl.DataFrame, source: str) -> Array:
+) -> Sides:
+    def encode(rows: pl.DataFrame, other: pl.DataFrame, source: str) -> Batch:
         filler = [pl.lit(other[name][0], pl.String).alias(name) for name in other.columns if name not in rows.columns]
         counts: Counter[str] = Counter()
-        ids = encoder.encode(cells.numbered(rows.with_columns(filler), source, 1), counts).padded()
+        batch = encoder.encode(cells.numbered(rows.with_columns(filler), source, 1), counts)
         if unseen is not None:
             for name in rows.columns:
                 unseen[name] = counts[name]
-        return ids
+        return batch
 
     from_item = np.array([field.name in catalogue.items.columns for field in encoder.fields])
-    return encode(users, items, "user"), encode(items, users, "candidate"), from_item
+    return Sides(encode(users, items, "user"), encode(items, users, "candidate"), from_item)
 
 
 def _complete(asked: Any, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
@@ -94,15 +79,24 @@ def _complete(asked: Any, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame
         asked = from_objects(key, [asked] if np.isscalar(asked) else list(asked)).to_frame()
     raw = cells.numbered(from_frame(asked), "row", 1)
     require_columns(raw, {key: "the ids to use"})
-    rows = join_sides(cells.as_text(raw, set(known.columns)), [*encoder.sides.values(), known]).select(known.columns)
+    rows = join_sides(_as_text(raw, encoder, set(known.columns)), [*encoder.sides.values(), known]).select(known.columns)
     if (time := encoder.roles.time) in known.columns:  # a new user has no latest row
         rows = rows.with_columns(pl.col(str(time)).fill_null(pl.lit(known[str(time)][-1])))
     return rows
 
 
-def _history(raw: pl.DataFrame, asked: pl.Series, user: str, item: str) -> tuple[Array, Seen, pl.Series]:
+def _as_text(raw: pl.DataFrame, encoder: Encoder, wanted: set[str] | None = None) -> pl.DataFrame:
+    """A real number such as 1.234 gets a fourth decimal, so that no decimal mark can take it for a thousand."""
+    numeric = {field.name for field in encoder.fields if field.kind == "numeric"}
+    reals = [name for name, dtype in raw.schema.items() if dtype.is_float() and column_name(name) in numeric]
+    spelled = pl.col(reals).fill_nan(None).cast(pl.String).str.replace(r"(\.\d{3})$", "${1}0")
+    return cells.as_text(raw.with_columns(spelled), wanted)
+
+
+def _history(raw: pl.DataFrame, asked: pl.Series, find_candidates: Lookup, user: str, item: str) -> History:
     require_columns(raw, dict.fromkeys((user, item), "seen pairs need it"))
     pairs = cells.as_text(raw, {user, item}).fill_null("")
     users, items = pairs[user].unique(), pairs[item].unique()
     find_users = Lookup(users)
-    return find_users(asked), Seen.from_pairs(find_users(pairs[user]), Lookup(items)(pairs[item]), len(users)), items
+    seen = Seen.from_pairs(find_users(pairs[user]), Lookup(items)(pairs[item]), len(users))
+    return History(seen, find_users(asked), find_candidates(items))

@@ -1,78 +1,84 @@
 """Scores every pair of some users and items, a block at a time, and keeps each user's best."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numba import njit, prange
 
+from crossfield.data.catalogue import Seen
 from crossfield.kernels.threads import match_torch_threads, parallel_kernels
-from crossfield.models.base import Network
-from crossfield.models.mf import MF
-from crossfield.schema import Array
-from crossfield.serving.member import Member, score_pairs
-from crossfield.serving.model import Model
+from crossfield.schema import Array, Batch
+from crossfield.serving.member import Member
+from crossfield.serving.predictor import Predictor
 
 _BLOCK_PAIRS = 1 << 21  # stay in cache
 _BLOCK_USERS, _MOST_PAIRS = 256, 1 << 25  # fewer users would not repay a pass over a large catalogue
 _STRIDE = 64
 
-Exclusions = Callable[[Array], tuple[Array, Array]]  # rows of `users` to (position among those rows, item) pairs
+
+@dataclass(frozen=True)
+class Sides:
+    users: Batch
+    items: Batch
+    from_item: Array  # marks the fields that a pair takes from its item
 
 
-def top_k(
-    model: Model, users: Array, items: Array, from_item: Array, k: int, excluded: Exclusions
-) -> Iterator[tuple[Array, Array]]:
-    """For each block of users, the best items [users, k], padded with -1, and their scores [users, k, members].
+@dataclass(frozen=True)
+class History:
+    """Pairs to leave out."""
 
-    `users` and `items` are rows of ids, and `from_item` marks the fields that a pair takes from its item.
-    """
+    seen: Seen
+    users: Array  # each ranked user's code in `seen`
+    places: Array  # each of its item codes' position among the candidates, or -1
+
+
+def excluded(histories: Sequence[History], block: Array) -> tuple[Array, Array]:
+    """For a block of users: (position in the block, candidate) pairs."""
+    rows, items = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
+    for history in histories:
+        row, code = history.seen.pairs(history.users[block])
+        place = history.places[code]
+        rows.append(row[place >= 0])
+        items.append(place[place >= 0])
+    return np.concatenate(rows), np.concatenate(items)
+
+
+def pair_scores(members: Sequence[Member], sides: Sides) -> Iterator[tuple[Array, dict[Member, Array]]]:
+    """Each block of users, with each member's scores [users, items]."""
     match_torch_threads()
-    line = model.outputs.click or model.outputs.rating
-    assert line is not None
-    size = max(_BLOCK_PAIRS // len(items), min(_BLOCK_USERS, _MOST_PAIRS // len(items) // len(model.members)), 1)
-    scorers = [_pair_scorer(member, items, from_item, size) for member in model.members]
-    for start in range(0, len(users), size):
-        block = np.arange(start, min(start + size, len(users)))
-        scores = [scorer(users[block]) for scorer in scorers]
-        merit = scores[0] if len(scores) == 1 else np.tensordot(np.array(line.weights, np.float32), scores, axes=1)
-        best = best_items(merit, excluded(block), k)
-        yield best, np.stack([np.take_along_axis(member, best, axis=1) for member in scores], axis=2)
+    users, items = len(sides.users), len(sides.items)
+    size = max(_BLOCK_PAIRS // items, min(_BLOCK_USERS, _MOST_PAIRS // items // len(members)), 1)
+    scorers = {member: member.scorer.against(sides.items, sides.from_item) for member in members}
+    for start in range(0, users, size):
+        block = np.arange(start, min(start + size, users))
+        yield block, {member: score(sides.users[block]) for member, score in scorers.items()}
 
 
-def _pair_scorer(member: Member, items: Array, from_item: Array, size: int) -> Callable[[Array], Array]:
-    module = member.module
-    if isinstance(module, Network):
-        return lambda users: score_pairs(module.eval(), users, items, from_item)
-    assert isinstance(module, MF)
-
-    def extended(ids: Array, shift: float, order: list[int]) -> torch.Tensor:
-        """[vector, bias, 1] against [vector, 1, bias], so that one product adds the biases too."""
-        rows = torch.from_numpy(ids.astype(np.int64))
-        ends = torch.stack([module.biases[rows] + shift, torch.ones(len(rows))], dim=1)
-        return torch.cat([module.vectors[rows], ends[:, order]], dim=1)
-
-    right, out = extended(items[:, 1], 0, [1, 0]).T.contiguous(), torch.empty(size, len(items))
-    return lambda users: torch.mm(
-        extended(users[:, 0], float(module.mean), [0, 1]), right, out=out[: len(users)]
-    ).numpy()
+def ranking_scores(model: Predictor, scores: dict[Member, Array]) -> Array:
+    """Scores in the order of the model's first prediction."""
+    weights = model.outputs[model.outputs.tasks[0]].weights
+    terms = [(weight, scores[member]) for weight, member in zip(weights, model.members, strict=True) if weight]
+    if len(terms) < 2:
+        return terms[0][1] if terms else scores[model.members[0]]
+    return np.sum([np.float32(weight) * own for weight, own in terms], axis=0)
 
 
-def best_items(merit: Array, excluded: tuple[Array, Array], k: int) -> Array:
-    """Overwrites the excluded pairs of `merit`. Of equal items, the earlier comes first."""
-    merit[excluded] = -np.inf
-    best = np.full((len(merit), min(k, merit.shape[1])), -1, np.int64)
+def best_items(scores: Array, left_out: tuple[Array, Array], k: int) -> Array:
+    """[users, k], padded with -1. Of equal items, the earlier comes first. It overwrites the scores left out."""
+    scores[left_out] = -np.inf
+    best = np.full((len(scores), min(k, scores.shape[1])), -1, np.int64)
     with parallel_kernels:
-        _select(merit, best, np.full(best.shape, -np.inf, np.float32))
+        _select(scores, best, np.full(best.shape, -np.inf, np.float32))
     return best
 
 
 @njit(cache=True, parallel=True)
-def _select(merit: Array, best: Array, values: Array) -> None:
+def _select(scores: Array, best: Array, values: Array) -> None:
     last = best.shape[1] - 1
-    for user in prange(len(merit)):
-        for start in range(0, merit.shape[1], _STRIDE):
-            run, floor, better = merit[user, start : start + _STRIDE], values[user, last], False
+    for user in prange(len(scores)):
+        for start in range(0, scores.shape[1], _STRIDE):
+            run, floor, better = scores[user, start : start + _STRIDE], values[user, last], False
             for n in range(len(run)):  # branch-free, so that it vectorises; most runs hold nothing better
                 better |= run[n] > floor
             for n in range(len(run) if better else 0):

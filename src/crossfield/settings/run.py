@@ -31,9 +31,19 @@ class Evaluation(Section):
 
 
 class Champion(Section):
-    name: str | None
-    refit: bool
-    onnx: bool
+    refit: bool = True
+    onnx: bool = False
+    name: str | None = None
+    project: str | None = None
+
+
+class Project(Section):
+    """The settings that are not a run's."""
+
+    experiment: str
+    evaluation: Evaluation
+    champion: Champion = Champion()
+    cache_gib: Annotated[float, Field(ge=0)] = 20
 
 
 class Run(Section):

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from crossfield.system import files
+from crossfield.schema import Json, flatten
+from crossfield.system import classes, files
 from crossfield.system.workspace import PACKAGE
 
 
@@ -21,6 +22,13 @@ def code_digest(*modules: str, project: Path | None = None) -> str:
             for parent, name in _imports(path, package, found[module]):
                 waiting.append(f"{parent}.{name}" if name and source_file(f"{parent}.{name}", project) else parent)
     return files.digest(found)
+
+
+def training_digest(models: list[Json | None], project: Path) -> str:
+    """Covers the code that trains these models, and that of no other model."""
+    settings = [flatten(model) for model in models if model]
+    targets = [str(value) for own in settings for key, value in own.items() if key.endswith("_target_")]
+    return code_digest("crossfield.experiment.seeds", *map(classes.module_of, targets), project=project)
 
 
 def source_file(module: str, project: Path | None) -> Path | None:

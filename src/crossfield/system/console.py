@@ -1,6 +1,7 @@
 """What a command shows while it works, and how it ends."""
 
 import gc
+import io
 import logging
 import os
 import re
@@ -40,6 +41,28 @@ def redact(text: str) -> str:
     return text
 
 
+def disk_fault(error: Exception) -> str | None:
+    """Polars, torch and SQLite each wrap a full disk in an error of their own."""
+    found = re.search(_DISK_FAULT, f"{error} {error.__context__}")
+    return found[0] if found else None
+
+
+def as_table(rows: list[dict[str, str]], left: int = 1) -> str:
+    """Cells of text under their keys. The first `left` columns are aligned left, and the others right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table, text = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True), io.StringIO()
+    for position, key in enumerate(rows[0]):
+        table.add_column(Text(key), justify="left" if position < left else "right")
+    for row in rows:
+        table.add_row(*map(Text, row.values()))
+    Console(file=text, width=200, color_system=None, force_jupyter=False).print(table)
+    return re.sub(r" +$", "", text.getvalue().rstrip(), flags=re.MULTILINE)
+
+
 @contextmanager
 def importing() -> Iterator[None]:
     """Heavy imports take about half as long with the garbage collector off."""
@@ -65,11 +88,9 @@ def command() -> Iterator[None]:
     except (CrossfieldError, OSError) as error:
         sys.exit(f"error: {redact(str(error))}")
     except Exception as error:
-        # Polars, torch and SQLite each wrap a full disk in an error of their own.
-        fault = re.search(_DISK_FAULT, f"{error} {error.__context__}")
-        if not fault:
+        if not (fault := disk_fault(error)):
             raise
-        sys.exit(f"error: cannot write: {fault[0]}.")
+        sys.exit(f"error: cannot write: {fault}.")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:

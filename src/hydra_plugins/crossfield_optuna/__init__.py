@@ -50,8 +50,11 @@ class OptunaSweeper(Sweeper):
     def _study(self, fixed: list[str], swept: list[Override]) -> None:
         from crossfield.config import compose
         from crossfield.errors import require
-        from crossfield.experiment.tuning.sweep import Sweep
         from crossfield.schema import flatten
+        from crossfield.system.console import importing
+
+        with importing():
+            from crossfield.experiment.tuning.sweep import Sweep
 
         settings = self._compose(fixed)
         pinned = {line.partition("=")[0].lstrip("+") for line in fixed}

@@ -13,6 +13,7 @@ from mlflow.types.schema import AnyType, Object, Property
 
 from crossfield.schema import Json
 from crossfield.system import files
+from crossfield.tasks.known import TASKS
 
 
 def write_pyfunc(model: Path, folder: Path, run_id: str) -> None:
@@ -40,8 +41,7 @@ def _signature(manifest: Json) -> ModelSignature:
     columns = [*manifest["example"], *manifest["optional"]]
     # As text, or MLflow would read `007` in a CSV as 7. It still passes on the numbers and lists of a JSON request.
     inputs: list[Any] = [ColSpec("string", name, required=False) for name in columns]
-    lines = {"click_probability": manifest["click"], "predicted_rating": manifest["rating"]}
-    outputs: list[Any] = [ColSpec("double", name) for name, line in lines.items() if line]
+    outputs: list[Any] = [ColSpec("double", task.prediction) for name, task in TASKS.items() if manifest.get(name)]
     params = [
         ParamSpec("k", "long", None),
         ParamSpec("candidates", "string", [], (-1,)),

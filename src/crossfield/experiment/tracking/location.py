@@ -48,6 +48,12 @@ def registry_uri(workspace: Workspace) -> str | None:
     return _ready(named, workspace) if named else None
 
 
+def is_own_store(workspace: Workspace) -> bool:
+    """Whether models are registered in a file inside the project."""
+    _, database = sqlite.locate(registry_uri(workspace) or tracking_uri(workspace), workspace)
+    return database is not None and database.resolve().is_relative_to(workspace.home.resolve())
+
+
 def keeps_artifacts(uri: str) -> bool:
     """Whether the store places artifacts itself, as servers and hosted services do. A bare database does not."""
     scheme = urlsplit(uri).scheme.partition("+")[0]

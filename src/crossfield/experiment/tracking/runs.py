@@ -19,6 +19,7 @@ from crossfield.experiment.tracking.flavour import write_pyfunc
 from crossfield.schema import Json, flatten
 from crossfield.system import owner
 from crossfield.system.console import redact
+from crossfield.tasks import metrics
 
 OWNER, HEARTBEAT = "crossfield.owner", "crossfield.heartbeat"
 HEARTBEAT_SECONDS = 60
@@ -33,6 +34,11 @@ def key_name(key: str) -> str:
 def parameters(config: Json) -> dict[str, str]:
     """Settings as a run's parameters."""
     return {key_name(key): redact(str(value))[:6000] for key, value in flatten(config).items()}
+
+
+def metric_tags(metric: metrics.Metric) -> Json:
+    """Which validation figure judges a run."""
+    return {"metric": metric.name, "higher_is_better": metric.higher_is_better}
 
 
 class LiveRun:
@@ -89,15 +95,17 @@ class LiveRun:
         self.log_data(next((config["data.name"] for config in configs if "data.name" in config), "data"), record.data)
         if members:
             self.tag({"mlflow.note.content": "\n".join(["A blend of these runs:", "", *map(_link, members)])})
-        with tempfile.TemporaryDirectory() as temporary:
-            made, models = Path(temporary), ["model", "refit"] if record.refit else ["model"]
-            (made / "config.yaml").write_text(yaml.safe_dump(record.config, sort_keys=False), "utf-8")
-            for name in models:
-                write_pyfunc(scored.folder / name, made / name, self.id)
-            self.upload(made)
+        with plain_errors((Exception,)):
+            self.client.log_text(self.id, yaml.safe_dump(record.config, sort_keys=False), "config.yaml")
         self.upload(scored.folder / "scores", under="scores")
-        for name in models:
-            self.upload(scored.folder / name, under=f"{name}/data/model")
+        for name in ["model", "refit"] if record.refit else ["model"]:
+            self.log_model(scored.folder / name, name)
+
+    def log_model(self, folder: Path, name: str = "model") -> None:
+        with tempfile.TemporaryDirectory() as temporary:
+            write_pyfunc(folder, Path(temporary) / name, self.id)
+            self.upload(Path(temporary))
+        self.upload(folder, under=f"{name}/data/model")
 
     def _members(self, tags: Json) -> list[str]:
         """Those of a blend's members that this store has."""

@@ -40,6 +40,7 @@ _LIBRARIES = (
     "optuna",
     "dvc",
 )
+COMMIT = "mlflow.source.git.commit"
 _SILENT_BEATS = 30  # after which a run on another machine counts as dead
 
 
@@ -128,27 +129,20 @@ class Store:
             live.results(scored)
         return live.id
 
-    def register_champion(self, run_id: str) -> str:
-        name = re.sub(r"[^\w.-]", "_", self.name)
-        with suppress(MlflowException):  # it exists already
-            self.client.create_registered_model(name)
-        source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
-        known = self.client.search_model_versions(f"run_id = '{run_id}' and name = '{name}'")
-        registered = known[0] if known else self.client.create_model_version(name, source, run_id)
-        self.client.set_registered_model_alias(name, "champion", registered.version)
-        return f"models:/{name}@champion"
-
     def find(self, wanted: list[str], query: str) -> list[str]:
         """The ids of the finished runs with these names, ids or starts of ids.
 
-        With none wanted, those of all training runs that match the query. A blend is not a training run.
+        With none wanted, those of the training runs that match the query and share the latest one's test rows.
         """
         finished = " and ".join(filter(None, ["attributes.status = 'FINISHED'", query]))
         runs = names.search_all(self.client, self.id, finished if wanted else f"{finished} and tags.kind = 'train'")
         if wanted:
             return [self._identify(name, runs) for name in wanted]
-        # The first release tagged its blends as training runs.
-        return [run.info.run_id for run in runs if run.data.params.get("model.name") != "blend"]
+        # The first release tagged its blends as training runs, and no run with its rows.
+        runs = [run for run in runs if run.data.params.get("model.name") != "blend"]
+        return [
+            run.info.run_id for run in runs if run.data.tags.get("test_rows") in (None, runs[0].data.tags.get("test_rows"))
+        ]
 
     def _identify(self, wanted: str, runs: list[Run]) -> str:
         """A base name means its latest run, although the first of them goes by that very name."""
@@ -180,7 +174,7 @@ def provenance(workspace: Workspace) -> Json:
 
     tags: Json = {"version.python": python_version()} | {f"version.{name}": version(name) for name in _LIBRARIES}
     if commit := git("rev-parse", "HEAD"):
-        tags |= {"mlflow.source.git.commit": commit, "git_dirty": bool(git("diff", "HEAD", "--stat", ":!dvc.lock"))}
+        tags |= {COMMIT: commit, "git_dirty": bool(git("diff", "HEAD", "--stat", ":!dvc.lock"))}
     return tags | {"mlflow.source.name": "crossfield", "mlflow.source.type": "LOCAL"}
 
 

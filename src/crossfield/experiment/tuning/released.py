@@ -3,6 +3,8 @@
 Its identity is a digest that covers that release's code, so it is judged by what its parent run recorded.
 """
 
+from optuna.study import Study, StudyDirection
+
 from crossfield.data.reading.table import all_files
 from crossfield.experiment import tracking
 from crossfield.schema import PARTS, Json
@@ -12,14 +14,18 @@ from crossfield.system import files
 _PREPARE_CODE = (
     "98c6416c2a698881"  # that release's digest of its own code, which is part of the data digests that it recorded
 )
+_METRICS = {StudyDirection.MAXIMIZE: "auc", StudyDirection.MINIMIZE: "rmse"}  # all that it had
 _PLACES = ("name", "path", "file", *PARTS, "users.path", "items.path")  # where data lies does not matter
 _IGNORED = {"out", "experiment", "fit.refit", *(f"data.{place}" for place in _PLACES)}
 # Other settings that it lacks came later, with defaults. These change a trial by being there at all.
 _ADDITIONS = ("search.", "trainer.", "data.fields.", "data.weight", "data.positive", "data.derive", "fit.start")
 
 
-def difference(store: tracking.Store, parent_id: str | None, config: Json, data: Data) -> str | None:
+def difference(store: tracking.Store, study: Study, config: Json, data: Data, metric: str) -> str | None:
     """The first thing in which this sweep differs from the one that the parent run describes."""
+    parent_id, its_metric = study.user_attrs.get("run_id"), _METRICS[study.direction]
+    if metric != its_metric:
+        return f"it chose by {its_metric}"
     if not parent_id or not store.status(parent_id):
         return "its MLflow run, which holds its settings, is not in this store"
     parent = store.client.get_run(parent_id).data

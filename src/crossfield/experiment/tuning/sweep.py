@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 
 from crossfield.errors import require
 from crossfield.experiment import tracking
-from crossfield.experiment.run import Job, fitting
+from crossfield.experiment.run import Job
 from crossfield.experiment.tuning import released
 from crossfield.experiment.tuning.study import SILENCE_SECONDS, Space, Trials, heartbeat, open_storage
 from crossfield.schema import Json
@@ -76,9 +76,8 @@ class Sweep:
         return job.config | {"search": {name: str(values) for name, values in self.space.items()}}
 
     def _open_study(self, job: Job, store: tracking.Store) -> Trials:
-        metric = fitting.objective(self.run)
-        maximize = str(job.tags.get("higher_is_better", metric == "auc")) == "True"
-        direction = StudyDirection.MAXIMIZE if maximize else StudyDirection.MINIMIZE
+        metric = job.goal.metric.name
+        direction = StudyDirection.MAXIMIZE if job.goal.metric.higher_is_better else StudyDirection.MINIMIZE
         space = {name: optuna.distributions.distribution_to_json(values) for name, values in self.space.items()}
         identity = files.digest(job.recipe, self.run.seed, space)[:10]
         name = self.name or f"{self.run.model['name']}-{self.run.data.name}-{identity}"
@@ -86,10 +85,8 @@ class Sweep:
         study = optuna.create_study(storage=storage, study_name=name, direction=direction, load_if_exists=True)
 
         known, difference = study.user_attrs, None
-        released_metric = "auc" if study.direction == StudyDirection.MAXIMIZE else "rmse"
         if "identity" in known and "metric" not in known:  # the first release did not record the metric
-            difference = released.difference(store, known.get("run_id"), self._config(job), self.run.data)
-            difference = difference or (f"it chose by {released_metric}" if metric != released_metric else None)
+            difference = released.difference(store, study, self._config(job), self.run.data, metric)
         elif known.get("identity", identity) != identity or study.direction != direction:
             difference = "it has other data, settings, code or another space"
         require(not difference, f"The study '{name}' cannot go on: {difference}. Choose another name.")
@@ -101,7 +98,7 @@ class Sweep:
 
     def _run_tracked(self, job: Job, trials: Trials) -> None:
         """Does whatever is left to do, under the parent run. After a tracking error it can be called again."""
-        study, metric = trials.study, fitting.objective(self.run)
+        study, metric = trials.study, job.goal.metric.name
         name = f"sweep-{self.run.model['name']}-{self.run.data.name}"
         tags = job.tags | {"kind": "sweep", "study": study.study_name}
         with (

@@ -8,7 +8,7 @@ from optuna.trial import TrialState
 
 from crossfield.errors import CrossfieldError
 from crossfield.experiment import tracking
-from crossfield.experiment.run import Job, fitting
+from crossfield.experiment.run import Job
 from crossfield.experiment.tuning.study import Trials, heartbeat, open_storage
 from crossfield.settings.run import Run
 from crossfield.system import owner
@@ -26,7 +26,7 @@ def run_trial(run: Run, storage: str | None, pruner: BasePruner, study: str, num
         return
     trial, job = trials.live(number), Job(run)
     trial.set_user_attr("worker", owner.this_process())
-    metric = f"valid_{fitting.objective(run)}"
+    metric = f"valid_{job.goal.metric.name}"
     best = min if shared.direction == optuna.study.StudyDirection.MINIMIZE else max
     tags = job.tags | {"kind": "trial", "mlflow.parentRunId": shared.user_attrs["run_id"], "trial": number}
     name = f"{run.model['name']}-trial{number}"
@@ -44,13 +44,13 @@ def run_trial(run: Run, storage: str | None, pruner: BasePruner, study: str, num
                         trial.report(best(epoch[metric] for epoch in history), len(history))
                     return trial.should_prune()
 
-                _, record = job.fitting().fit(listen)
-                kept = record.history[record.best_epoch - 1]
-                live.curves(record.history)
+                _, progress = job.fitting().fit(listen)
+                kept = progress.history[progress.best_epoch - 1]
+                live.curves(progress.history)
                 figures = {key: value for key, value in kept.items() if key.startswith("valid")}
-                live.measure(figures | {"train_seconds": record.seconds, "epochs": len(record.history)})
-                live.tag({"state": "pruned" if record.pruned else "complete"})
-                if record.pruned:
+                live.measure(figures | {"train_seconds": progress.seconds, "epochs": len(progress.history)})
+                live.tag({"state": "pruned" if progress.pruned else "complete"})
+                if progress.pruned:
                     live.tag({"mlflow.runName": live.name.removesuffix("-pruned") + "-pruned"})
         except tracking.TrackingError:
             raise  # the trial stays open, and resumes once the store is back
@@ -58,8 +58,8 @@ def run_trial(run: Run, storage: str | None, pruner: BasePruner, study: str, num
             trials.fail(number, error)
             say(f"{name} failed: {error}")
         else:
-            trial.set_user_attr("seconds", {"training": record.seconds, "all": time.perf_counter() - started})
-            shared.tell(number, *((None, TrialState.PRUNED) if record.pruned else (kept[metric],)))
-            ending = "pruned" if record.pruned else "done"
-            say(f"{name}: {ending} after epoch {len(record.history)}, {metric} {kept[metric]:.4f}")
+            trial.set_user_attr("seconds", {"training": progress.seconds, "all": time.perf_counter() - started})
+            shared.tell(number, *((None, TrialState.PRUNED) if progress.pruned else (kept[metric],)))
+            ending = "pruned" if progress.pruned else "done"
+            say(f"{name}: {ending} after epoch {len(progress.history)}, {metric} {kept[metric]:.4f}")
         job.tidy()

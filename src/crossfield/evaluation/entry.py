@@ -1,0 +1,39 @@
+"""One line of a leaderboard."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import polars as pl
+
+from crossfield.evaluation.intervals import Interval
+from crossfield.schema import Array
+from crossfield.tasks.base import Task
+
+Figures = dict[str, float]
+
+
+@dataclass(eq=False)
+class Entry:
+    name: str
+    kind: Literal["model", "blend", "outside", "baseline"]
+    seeds: dict[str, list[pl.LazyFrame]]  # for each part that it has, each seed's predictions; a model's have `score`
+    about: str = ""  # what it is, in a few words
+    seconds: float | None = None  # of training: one seed of a model, or all the members of a blend
+    history: list[Figures] = field(default_factory=list)  # the first seed's epochs
+    eligible: bool = True  # whether it may win, or join the blend
+
+    # The leaderboard fills in the rest. Figures are means over seeds.
+    valid: Figures = field(default_factory=dict)
+    test: Figures = field(default_factory=dict)
+    spread: Figures = field(default_factory=dict)  # standard deviations over seeds
+    slices: Figures = field(default_factory=dict)
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    replicates: dict[str, Array] = field(default_factory=dict)
+    curves: dict[str, dict[str, Array]] = field(default_factory=dict)
+
+    def predicts(self, task: Task) -> bool:
+        return task.prediction in self.seeds["test"][0].collect_schema()
+
+    def column(self, part: str, name: str) -> list[Array]:
+        """Each seed's values."""
+        return [seed.select(name).collect().to_series().to_numpy() for seed in self.seeds[part]]

@@ -1,0 +1,23 @@
+"""Figures for each value of a column."""
+
+import polars as pl
+
+from crossfield.schema import Json
+from crossfield.tasks.known import tasks_in
+from crossfield.tasks.metrics import ratio
+
+
+def figures_by(rows: pl.DataFrame, column: str) -> list[Json]:
+    """For rows with their truth and predictions: a record for each value, in order. NaN becomes None."""
+    records = []
+    in_order = rows.sort(pl.col(column).cast(pl.Float64, strict=False), column, nulls_last=True, maintain_order=True)
+    for (value,), own in in_order.group_by(column, maintain_order=True):
+        record = {"value": value, "rows": own.height}
+        for position, task in enumerate(tasks_in(own)):
+            outcomes, predicted = task.outcomes(own), own[task.prediction].to_numpy()
+            record |= {metric.name: metric.measure(outcomes, predicted) for metric in (task.metrics[0], task.loss)}
+            if position == 0:
+                observed = outcomes.mean(outcomes.truth)
+                record["predicted_over_observed"] = float(ratio(outcomes.mean(predicted), observed)) if observed else None
+        records.append({key: None if found != found else found for key, found in record.items()})
+    return records

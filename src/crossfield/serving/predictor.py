@@ -1,0 +1,73 @@
+"""From raw rows to predictions."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from crossfield.data.catalogue import Catalogue
+from crossfield.data.features.encoder import Encoder
+from crossfield.data.reading.cells import numbered
+from crossfield.data.reading.sources import CHUNK_ROWS, from_frame, from_objects
+from crossfield.data.trained import TrainedRows
+from crossfield.errors import require
+from crossfield.schema import Array, Batch, Json
+from crossfield.serving.member import Member
+from crossfield.system.console import say
+from crossfield.tasks.known import Outputs
+
+_TELLING_ROWS = 10
+
+
+@dataclass(eq=False, repr=False)
+class Predictor:
+    """One member, or a blend of several, with everything needed to go from raw rows to predictions."""
+
+    name: str
+    encoder: Encoder
+    members: list[Member]
+    outputs: Outputs
+    catalogue: Catalogue | None
+    trained: TrainedRows | None = None  # what it has seen; format 1 does not say
+    facts: Json = field(default_factory=dict)  # its figures and origin, which change no prediction
+
+    def __repr__(self) -> str:
+        return f"<crossfield model {self.name!r}, which takes {', '.join(self.encoder.required_columns)}>"
+
+    def predict(self, rows: Any) -> Any:
+        """A Polars or pandas frame, or a list of records, with `click_probability`, `predicted_rating` or both added."""
+        if isinstance(rows, list | tuple):
+            predicted = pl.DataFrame(self._predict_frame(_from_records(rows))).to_dicts() if rows else []
+            return [{**record, **added} for record, added in zip(rows, predicted, strict=True)]
+        columns = self._predict_frame(from_frame(rows))
+        return rows.with_columns(**columns) if isinstance(rows, pl.DataFrame | pl.LazyFrame) else rows.assign(**columns)
+
+    def _predict_frame(self, frame: pl.DataFrame) -> dict[str, Array]:
+        rows, unseen = numbered(frame, "row", 1), Counter[str]()
+        chunks = list(rows.iter_slices(CHUNK_ROWS)) or [rows]
+        predicted = [self.predict_clean(self.encoder.clean(chunk), unseen) for chunk in chunks]
+        # A server meets a few new ids all day. A field that matches nothing is a mistake of spelling.
+        if lost := Counter({name: count for name, count in unseen.items() if count >= rows.height >= _TELLING_ROWS}):
+            report_unseen(lost)
+        return {name: np.concatenate([chunk[name] for chunk in predicted]) for name in predicted[0]}
+
+    def predict_clean(self, rows: pl.DataFrame, unseen: Counter[str] | None = None) -> dict[str, Array]:
+        return self.outputs(self.scores(self.encoder.encode(rows, unseen)))
+
+    def scores(self, batch: Batch) -> Array:
+        """[rows, members]"""
+        return np.stack([member.scorer.score_batch(batch) for member in self.members], axis=1)
+
+
+def _from_records(records: Sequence[Any]) -> pl.DataFrame:
+    require(all(isinstance(record, Mapping) for record in records), "A list to predict must hold a dict for each row.")
+    names = dict.fromkeys(name for record in records for name in record)
+    return pl.DataFrame([from_objects(str(name), [record.get(name) for record in records]) for name in names])
+
+
+def report_unseen(unseen: Counter[str]) -> None:
+    counts = ", ".join(f"{name} {count:,}" for name, count in unseen.items() if count)
+    say(f"Unseen or rare values, scored with their field's fallback: {counts or 'none'}.")
