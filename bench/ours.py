@@ -65,7 +65,7 @@ def factors(out: str) -> Figures:
     """Writes a factorization for `implicit`, with the item's bias as one more factor."""
     model = crossfield.load(out)
     assert model.catalogue is not None
-    weights, users = model.members[0].module.state_dict(), model.encoder.layout.sizes[0]
+    weights, users = model.members[0].scorer.state_dict(), model.encoder.layout.sizes[0]
     vectors, biases = weights["vectors"].numpy(), weights["biases"].numpy()
     np.save("users.npy", np.column_stack([vectors[1:users], np.ones(users - 1, np.float32)]))
     np.save("items.npy", np.column_stack([vectors[users + 1 :], biases[users + 1 :]]))

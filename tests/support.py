@@ -10,40 +10,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import Request, urlopen
 
-import numpy as np
 import polars as pl
 import psutil
 
 import crossfield
 from crossfield.config import compose
 from crossfield.data.prepare import prepared
+from crossfield.testing import ROLES, make_log  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 MODELS = sorted(path.stem for path in (ROOT / "conf" / "model").glob("*.yaml") if not path.stem.endswith("_tuned"))
-ROLES = ["data.label=click", "data.rating=rating", "data.user=user", "data.item=item", "data.time=time"]
-GENRES = np.array(["action", "comedy", "drama", "horror", "music"])
 
-
-def make_log(rows=4000, users=60, items=50, seed=0):
-    """Ratings with biases, a rank-2 taste, and a field of every kind. Ids look like numbers, and some are missing."""
-    rng = np.random.default_rng(seed)
-    user, item = rng.integers(users, size=rows), rng.integers(items, size=rows)
-    taste = (rng.normal(size=(users, 2))[user] * rng.normal(size=(items, 2))[item]).sum(1)
-    liking = 0.5 * rng.normal(size=users)[user] + 0.5 * rng.normal(size=items)[item] + 0.8 * taste
-    rating = np.clip(np.round(2 * (3.3 + 0.7 * liking + 0.3 * rng.normal(size=rows))) / 2, 0.5, 5)
-    genres = ["|".join(rng.choice(GENRES, rng.integers(4), replace=False)) or None for _ in range(items)]
-    return pl.DataFrame(
-        {
-            "user": [f"{n:03}" for n in user],
-            "item": [str(n + 1) for n in item],
-            "rating": rating,
-            "click": (rating + 0.6 * rng.normal(size=rows) >= 3.75).astype(int),
-            "time": 1_600_000_000 + np.sort(rng.integers(0, 40_000, rows)) * 600,
-            "genres": [genres[n] for n in item],
-            "device": [["phone", "tablet", "desk", None][n] for n in rng.integers(4, size=rows)],
-            "price": np.round(rng.lognormal(1, 1, rows), 2),
-        }
-    )
 
 
 def table(path, *overrides):

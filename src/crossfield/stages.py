@@ -61,8 +61,14 @@ def tune() -> None:
         best = BUILD / "tuned" / f"{name}.yaml"
         best.write_text("{}\n", "utf-8")
         if sweep := settings["sweeps"].get(name):
-            sweeper = ["hydra/sweeper=optuna", f"hydra.sweeper.n_trials={settings['trials']}", f"hydra.sweeper.best={best}"]
-            if subprocess.run([sys.executable, "-m", "crossfield", "train", "-m", *sweep["overrides"], *sweeper]).returncode:
+            sweeper = [
+                "hydra/sweeper=optuna",
+                f"hydra.sweeper.n_trials={settings['trials']}",
+                f"hydra.sweeper.best={best}",
+            ]
+            if subprocess.run(
+                [sys.executable, "-m", "crossfield", "train", "-m", *sweep["overrides"], *sweeper]
+            ).returncode:
                 sys.exit(1)
 
 
@@ -122,9 +128,13 @@ def show() -> None:
     project, program = compose.project(settings), Path(sys.executable).with_name("crossfield")
     if unused := settings["unused"]:
         more = f" and {len(unused) - _MOST_NAMED} more" if len(unused) > _MOST_NAMED else ""
-        print(f"Not used: {', '.join(unused[:_MOST_NAMED])}{more}. To read several files, make data.path their folder or a glob.\n")
+        print(
+            f"Not used: {', '.join(unused[:_MOST_NAMED])}{more}. To read several files, make data.path their folder or a glob.\n"
+        )
     print("Report:   build/report/report.html\nShip:     build/champion")
-    print(f"MLflow:   {os.path.relpath(program) if program.is_relative_to(Path.cwd()) else 'crossfield'} ui", flush=True)
+    print(
+        f"MLflow:   {os.path.relpath(program) if program.is_relative_to(Path.cwd()) else 'crossfield'} ui", flush=True
+    )
     with tracking.opened(workspace, project.experiment) as store:
         print(f"Registry: {promotion.offer(tracking.Registry(store, project.champion), BUILD / 'champion')}")
     cache.prune(workspace, project.cache_gib)

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from sklearn import metrics as sk
 from support import ROLES, make_log, run, served, train
 
 import crossfield
 from crossfield.errors import CrossfieldError
-from crossfield.serving.batch import evaluate_file, predict_file
+from crossfield.serving.batch import predict_file
 from crossfield.serving.top_k import best_items
-from crossfield.settings.run import Evaluation
 
 LOG = make_log()
 ASKED = pl.DataFrame(
@@ -64,9 +64,12 @@ def test_spelling_changes_no_score():
     predict_file(model, "pandas.csv", Path("respelled.parquet"))
     assert "genres" in model.encoder.columns
     assert pl.read_parquet("respelled.parquet")["click_probability"].equals(model.predict(rows)["click_probability"])
-    assert model.predict(rows[0].with_columns(price=1.234)).height == 1
-    with pytest.raises(CrossfieldError, match=r"'1\.234' could hold"):
-        model.predict(rows[0].with_columns(price=pl.lit("1.234")))
+    cheap, dear = (model.predict(rows[0].with_columns(price=price))["click_probability"][0] for price in (1.234, 1234))
+    assert model.predict(rows[0].with_columns(price=pl.lit("1.234")))["click_probability"][0] == dear != cheap
+    first = rows.row(0, named=True)
+    context = {"price": 1.234, "device": first["device"], "mobile": first["mobile"]}
+    offered = model.recommend([first["user"]], candidates=[first["item"]], context=context, keep_seen=True)
+    assert offered["click_probability"][0] == pytest.approx(cheap)
 
 
 def test_out_never_replaces_an_input(als):
@@ -89,19 +92,20 @@ def test_a_failed_prediction_leaves_the_old_output(network, tmp_path):
 
 def test_evaluate_gives_the_runs_figures_and_a_plain_top_k(als):
     LOG.tail(400).write_parquet("test.parquet")
-    found = evaluate_file(als.model, "test.parquet", Evaluation(resamples=100, k=3, ranking_pairs=10**6))
+    found = crossfield.evaluate(als.model, "test.parquet").row(0, named=True)
+    assert crossfield.evaluate(als.out, LOG.tail(400).to_pandas()).row(0, named=True) == pytest.approx(found)
     assert {name: found[name] for name in als.metrics["test"]} == pytest.approx(als.metrics["test"])
     wanted = (
         LOG.tail(400).filter(click=1).join(LOG.head(3200), on=["user", "item"], how="anti").unique(["user", "item"])
     )
-    hit = wanted.join(als.model.recommend(k=3), on=["user", "item"], how="left")
-    assert found["recall_at_3"] == pytest.approx(
+    hit = wanted.join(als.model.recommend(k=10), on=["user", "item"], how="left")
+    assert found["recall_at_10"] == pytest.approx(
         hit.group_by("user").agg(pl.col("rank").is_not_null().mean())["rank"].mean()
     )
 
 
 def test_unseen_ids_fall_back_to_the_biases(als):
-    mf = als.model.members[0].module
+    mf = als.model.members[0].scorer
     rare_item = float(mf.biases[mf.layout.offsets[1]])
     predicted = als.model.predict(pl.DataFrame({"user": ["new", LOG["user"][0]], "item": ["new", "new"]}))
     np.testing.assert_allclose(
@@ -148,3 +152,40 @@ def test_mlflow_serves_raw_rows(network):
         with pytest.raises(urllib.error.HTTPError) as refusal:
             post([{"user": "1"}])
         assert refusal.value.code == 400 and "device" in refusal.value.read().decode()
+
+
+def test_records_in_records_out(network):
+    assert network.model.predict(ASKED.to_dicts()) == network.model.predict(ASKED).to_dicts()
+    assert network.model.predict([]) == []
+
+
+def test_python_tells_of_a_field_that_matches_nothing(network, capsys):
+    network.model.predict(LOG.head(20))
+    assert not capsys.readouterr().err
+    network.model.predict(LOG.head(20).with_columns(device=pl.lit("PHONE!")))
+    assert "device 20" in capsys.readouterr().err
+
+
+def test_calendar_fields_are_made_at_prediction(log):
+    result = train(log, "model=fm", "data.calendar=[hour,weekday]")
+    spelled = LOG.tail(400).with_columns(pl.from_epoch("time").dt.strftime("%Y-%m-%d %H:%M:%S"))
+    seen = pl.read_parquet(result.out / "scores/test.parquet")["click_probability"]
+    np.testing.assert_allclose(result.model.predict(spelled)["click_probability"], seen, atol=1e-7)
+    later = LOG.tail(400).with_columns(pl.col("time") + 3600)
+    assert (result.model.predict(later)["click_probability"] != seen).all()
+
+
+def test_figures_for_each_value_of_a_column(network):
+    rows = network.model.predict(LOG.tail(400)).with_columns(day=pl.from_epoch("time").dt.date().cast(pl.String))
+    found = crossfield.evaluate(network.model, LOG.tail(400), by=["device", "day"])
+    assert found.filter(by="day")["value"].to_list() == sorted(set(rows["day"]))
+    assert found.filter(by="device")["rows"].sum() == 400
+    for column, value in (("device", "desk"), ("day", rows["day"][200])):
+        own, record = rows.filter(pl.col(column) == value), found.filter(value=value).row(0, named=True)
+        clicks, predicted = own["click"], own["click_probability"]
+        assert record["rows"] == own.height and record["auc"] == pytest.approx(sk.roc_auc_score(clicks, predicted))
+        assert record["log_loss"] == pytest.approx(sk.log_loss(clicks, predicted))
+        assert record["predicted_over_observed"] == pytest.approx(predicted.sum() / clicks.sum())
+    LOG.tail(400).write_csv("later.csv")
+    assert "tablet" in run("crossfield", "evaluate", network.out, "later.csv", "--by", "Device", "--out", "by.csv")
+    assert pl.read_csv("by.csv").height == 4

@@ -13,9 +13,9 @@ from crossfield.training import batches
 
 
 def test_fnn_starts_from_its_fm_exactly(log):
-    fm = train(log, "model=fm", "model.dim=5").model.members[0].module
+    fm = train(log, "model=fm", "model.dim=5").model.members[0].scorer
     fnn = Job(compose.run_settings(table(log, *ROLES, "fit.epochs=3", "model=fnn", "model.dim=5"))).fitting()
-    assert torch.equal(fnn.member.module.table, fm.table) and fm.table.shape[1] == 6
+    assert torch.equal(fnn.member.scorer.table, fm.table) and fm.table.shape[1] == 6
 
 
 def test_early_stopping_keeps_the_best_epoch(log):
@@ -61,7 +61,7 @@ def test_buffers_mix_a_sorted_log_and_ranks_share_it(tmp_path, monkeypatch):
 
 def test_fallback_row_is_trained(log):
     job = Job(compose.run_settings(table(log, *ROLES, "model=lr", "fit.epochs=5")))
-    table_ = job.fitting().fit(lambda _: None)[0].members[0].module.table
+    table_ = job.fitting().fit(lambda _: None)[0].members[0].scorer.table
     assert job.dataset.counts[0] == 0 and table_[0] != 0
 
 
@@ -87,13 +87,13 @@ def test_the_trainer_can_count_steps(log):
     for limit, steps in (("+trainer.max_steps=5", 5), ("+trainer.limit_train_batches=4", 12)):
         work = Job(compose.run_settings(table(log, *ROLES, "fit.epochs=3", limit))).fitting()
         work.fit(lambda _: None)
-        assert work.solver.steps == steps
+        assert work.learner.steps == steps
 
 
 @pytest.mark.parametrize("model", ["model=fm", "model=pnn_star", "model.product=[factorized,superposition]"])
 def test_a_step_off_the_cpu_never_reads_a_value_back(log, model):
     """The meta device holds no values, so anything that would wait for a GPU fails on it."""
-    solver = Job(compose.run_settings(table(log, *ROLES, model))).fitting().solver.to("meta")
+    solver = Job(compose.run_settings(table(log, *ROLES, model))).fitting().learner.to("meta")
     ids = torch.tensor(solver.problem.train.batch()[:32].padded()).to("meta")
     f = solver.rows.lookup(solver.model.table, ids, 0).requires_grad_()
     solver.model.score(f).sum().backward()

@@ -14,7 +14,7 @@ from crossfield.training import hints
 
 
 def solver(log, *overrides):
-    return Job(compose.run_settings(table(log, *ROLES, "model.dim=6", *overrides))).fitting().solver
+    return Job(compose.run_settings(table(log, *ROLES, "model.dim=6", *overrides))).fitting().learner
 
 
 def sgd_twin(ratings, v, b, shares, lr, bias_lr):
@@ -108,7 +108,7 @@ def test_thread_count_changes_nothing(name, tmp_path):
     try:
         for threads in (1, 3):
             torch.set_num_threads(threads)
-            weights.append(train(tmp_path / "wide.csv", f"model={name}").model.members[0].module.state_dict())
+            weights.append(train(tmp_path / "wide.csv", f"model={name}").model.members[0].scorer.state_dict())
     finally:
         torch.set_num_threads(1)
     torch.testing.assert_close(*weights, atol=0, rtol=0)

@@ -18,7 +18,7 @@ from crossfield.system.workspace import Workspace
 
 
 def weights(out):
-    return crossfield.load(out).members[0].module.state_dict()
+    return crossfield.load(out).members[0].scorer.state_dict()
 
 
 def checkpointed(folder):

@@ -46,7 +46,7 @@ def test_first_run(project):
     ]
     for tag in ("data_digest", "version.torch", "mlflow.source.git.commit"):
         assert all(r.data.tags[tag] and r.info.status == "FINISHED" for r in runs)
-    assert "ipnn.auc" in run("dvc", "metrics", "show", cwd=project)
+    assert "valid.ipnn" in run("dvc", "metrics", "show", cwd=project)
     run("dvc", "plots", "show", cwd=project)
     assert "false positive rate" in (project / "dvc_plots/index.html").read_text()
 

@@ -25,7 +25,7 @@ from crossfield.config import compose
 from crossfield.experiment import run
 work = run.Job(compose.run_settings(sys.argv[1:])).fitting()
 work.fit(lambda _: None)
-torch.save(work.solver.state_dict(), f"rank{os.environ['RANK']}.pt")
+torch.save(work.learner.state_dict(), f"rank{os.environ['RANK']}.pt")
 crossfield.train(*sys.argv[1:], "seed=1", "out=out")
 """
 

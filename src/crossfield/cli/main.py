@@ -78,7 +78,9 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, help=f"{_OUT}; the default prints CSV")
 
     sub = add(compare)
-    sub.add_argument("runs", nargs="*", help="MLflow run ids or names, or out folders. The default is all on the latest rows")
+    sub.add_argument(
+        "runs", nargs="*", help="MLflow run ids or names, or out folders. The default is all on the latest rows"
+    )
     sub.add_argument("--scores", action="append", default=[], metavar="NAME=FILE", help="another tool's predictions")
     sub.add_argument("--baseline", metavar="NAME", help="measure the gaps from this entry")
     sub.add_argument("--rows", metavar="FILE", help="compare saved models on these new labelled rows")

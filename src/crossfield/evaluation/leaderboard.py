@@ -100,7 +100,9 @@ class Leaderboard:
 
     def _measure(self, entry: Entry) -> None:
         def figures(part: str) -> list[Figures]:
-            seeds = (seed.select(pl.selectors.by_name(known.PREDICTIONS, require_all=False)) for seed in entry.seeds[part])
+            seeds = (
+                seed.select(pl.selectors.by_name(known.PREDICTIONS, require_all=False)) for seed in entry.seeds[part]
+            )
             return [known.figures(self.truth[part].hstack(seed.collect())) for seed in seeds]
 
         seeds = figures("test")
@@ -117,7 +119,9 @@ class Leaderboard:
                 entry.intervals[metric.name] = bootstrap.interval(entry.replicates[metric.name])
             for name, rows in self.slices.items() if task is self.task else ():
                 if rows.any():
-                    entry.slices[name] = float(np.mean([self.metric.measure(outcomes[rows], p[rows]) for p in predicted]))
+                    entry.slices[name] = float(
+                        np.mean([self.metric.measure(outcomes[rows], p[rows]) for p in predicted])
+                    )
 
     def _standing(self, entry: Entry, metric: Metric) -> float:
         """Higher when better, on the rows that choose."""
@@ -136,7 +140,9 @@ class Leaderboard:
             contests.append(self._contest(f"Best single {task.name} model", task.metrics[0], singles))
         return [contest for contest in contests if contest]
 
-    def _contest(self, title: str, metric: Metric, field: list[Entry], reference: Entry | None = None) -> Contest | None:
+    def _contest(
+        self, title: str, metric: Metric, field: list[Entry], reference: Entry | None = None
+    ) -> Contest | None:
         contenders = [entry for entry in field if entry.eligible and self._standing(entry, metric) > -math.inf]
         if not contenders:
             return None
@@ -146,7 +152,9 @@ class Leaderboard:
         gaps = {
             rival.name: bootstrap.interval(rival.replicates[metric.name], reference.replicates[metric.name])
             for rival in self.entries
-            if rival is not reference and (rival.kind == "baseline" or rival in field) and metric.name in rival.replicates
+            if rival is not reference
+            and (rival.kind == "baseline" or rival in field)
+            and metric.name in rival.replicates
         }
         return Contest(title, metric, winner, reference, gaps, bootstrap.too_little)
 
@@ -159,7 +167,9 @@ class Leaderboard:
         )
         lead = bootstrap.interval(self.metric.sign * winner, self.metric.sign * constant)
         best_baseline = max(self._standing(entry, self.metric) for entry in self.entries if entry.kind == "baseline")
-        return lead.value > _CLEARLY * (lead.value - lead.low) and self._standing(self.winner, self.metric) > best_baseline
+        return (
+            lead.value > _CLEARLY * (lead.value - lead.low) and self._standing(self.winner, self.metric) > best_baseline
+        )
 
 
 def _mean(seeds: list[Figures]) -> Figures:

@@ -53,7 +53,9 @@ def _read(name: str, source: Any, truth: pl.DataFrame) -> pl.DataFrame:
     require(chunks, f"{name} has no rows.")
     rows = pl.concat(chunks, how="diagonal")
     repeated = rows.filter(pl.col(ROW_ID).is_duplicated())[ROW_ID].unique(maintain_order=True)
-    require(repeated.is_empty(), f"{name} repeats {len(repeated):,} ids, such as {ROW_ID} {repeated.head(3).to_list()}.")
+    require(
+        repeated.is_empty(), f"{name} repeats {len(repeated):,} ids, such as {ROW_ID} {repeated.head(3).to_list()}."
+    )
     return rows
 
 

@@ -18,6 +18,8 @@ def figures_by(rows: pl.DataFrame, column: str) -> list[Json]:
             record |= {metric.name: metric.measure(outcomes, predicted) for metric in (task.metrics[0], task.loss)}
             if position == 0:
                 observed = outcomes.mean(outcomes.truth)
-                record["predicted_over_observed"] = float(ratio(outcomes.mean(predicted), observed)) if observed else None
+                record["predicted_over_observed"] = (
+                    float(ratio(outcomes.mean(predicted), observed)) if observed else None
+                )
         records.append({key: None if found != found else found for key, found in record.items()})
     return records

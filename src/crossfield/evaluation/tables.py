@@ -39,7 +39,7 @@ def tables(board: Leaderboard) -> dict[str, Rows]:
             "95% interval": _span(entry.intervals.get(metric)),
             "seeds": str(len(entry.seeds["test"])) if entry.spread else "",
             "seed sd": _number(entry.spread.get(metric)),
-            f"gap to {contest.reference.name}": _number(gap and gap.value, "+.4f"),
+            f"gap to {contest.reference.name}": _number(gap.value if gap else None, "+.4f"),
             "its 95% interval": _span(gap, "+.4f"),
         }
 
@@ -69,7 +69,9 @@ def tables(board: Leaderboard) -> dict[str, Rows]:
 def as_text(board: Leaderboard) -> str:
     blocks = ["\n".join(verdicts.warnings(board))]
     blocks += [f"{heading}\n{as_table(rows)}" for heading, rows in tables(board).items()]
-    blocks.append("\n".join([*(verdicts.verdict(board, contest) for contest in board.contests), *verdicts.notes(board)]))
+    blocks.append(
+        "\n".join([*(verdicts.verdict(board, contest) for contest in board.contests), *verdicts.notes(board)])
+    )
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

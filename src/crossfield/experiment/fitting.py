@@ -39,7 +39,14 @@ class Fitting:
         run, dataset, task, kind = self.run, self.dataset, self.goal.task, self.goal.learner
         fit, settings = run.fit, checking.arguments(kind, run.model["solver"], "model.solver.")
         problem = Problem(
-            dataset.train, task.name, task.truth, dataset.counts, run.seed, fit.batch_size, fit.negative_rate, run.trainer
+            dataset.train,
+            task.name,
+            task.truth,
+            dataset.counts,
+            run.seed,
+            fit.batch_size,
+            fit.negative_rate,
+            run.trainer,
         )
         with _seeded(run.seed):
             self.member = Member.build(run.model, dataset.encoder.layout, run.workspace.root)
@@ -66,7 +73,9 @@ class Fitting:
     def _train(self, epochs: int, patience: int | None, validation: Validation | None, listener: Listener) -> Progress:
         name, member = self.run.model["name"], self.member
         with _seeded(self.run.seed):
-            progress = Loop(self.learner, name, epochs, patience, validation, listener, self.checkpoint, self.leads).run()
+            progress = Loop(
+                self.learner, name, epochs, patience, validation, listener, self.checkpoint, self.leads
+            ).run()
             # A new scorer, which is on the CPU and holds nothing of its learner.
             self.member = Member.of_class(type(member.scorer), member.settings, self.dataset.encoder.layout)
         self.member.scorer.load_state_dict(progress.best_state)
@@ -88,7 +97,9 @@ class Fitting:
         predicted, found = self._calibrate(scores)(scores[:, None]), {}
         for metric in self.goal.recorded:
             task = task_of(metric)
-            found[f"valid_{metric.name}"] = metric.measure(task.outcomes(self.dataset.valid), predicted[task.prediction])
+            found[f"valid_{metric.name}"] = metric.measure(
+                task.outcomes(self.dataset.valid), predicted[task.prediction]
+            )
         deciding = self.goal.metric
         if math.isnan(value := found[f"valid_{deciding.name}"]):
             raise SettingError(f"The validation rows do not define the {deciding.title}; change evaluation.metric.")

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -79,7 +79,7 @@ class Job:
             with shared.alone():
                 if any(files.corrupt_file(shared.out / name) for name in ("scores", "model")):
                     files.discard(shared.out)
-                    shared.train()
+                    shared.train(tracked=False)
                     shared.tidy()
         return self.fm_out
 
@@ -95,21 +95,22 @@ class Job:
         if self.leads:
             files.discard(self.checkpoints)
 
-    def train(self) -> Result:
+    def train(self, tracked: bool = True) -> Result:
         if self.leads:
             RunFolder.require_writable(self.out)
         result = None
         try:
-            with self._tracked() if self.leads else nullcontext() as live:
+            with self._tracked() if tracked and self.leads else nullcontext() as live:
                 work = self.fitting()
                 if live:
                     live.tag({"precision": work.learner.precision})
                 model, progress = work.fit(live.follow if live else lambda _: None)
                 refitted = self.refit(("test",), progress.best_epoch, model.outputs) if self.run.fit.refit else None
-                result = Result(model, {}, self.out, None)
+                result = Result(model, {}, self.out, live.id if live else None)
+                if self.leads:
+                    finished = self._save(model, refitted, self._record(work, progress, result.run_id))
+                    result = replace(result, metrics=finished.record.metrics)
                 if live:
-                    finished = self._save(model, refitted, self._record(work, progress, live.id))
-                    result = Result(model, finished.record.metrics, self.out, live.id)
                     live.results(finished)
         except tracking.TrackingError as error:
             if result is None:
@@ -128,7 +129,7 @@ class Job:
         ):
             yield live
 
-    def _record(self, work: Fitting, progress: Progress, run_id: str) -> RunRecord:
+    def _record(self, work: Fitting, progress: Progress, run_id: str | None) -> RunRecord:
         notes = work.learner.notes
         return RunRecord(
             name=self.run.model["name"],
@@ -152,7 +153,9 @@ class Job:
     def _save(self, model: Model, refitted: Model | None, record: RunRecord) -> RunFolder:
         parts = {name: scored_rows(model, getattr(self.dataset, name)) for name in ("valid", "test")}
         figures = {name: known.figures(rows) for name, rows in parts.items()}
-        model.facts = model_facts(figures, self.dataset.digest, tracking.provenance(self.run.workspace).get(tracking.COMMIT))
+        model.facts = model_facts(
+            figures, self.dataset.digest, tracking.provenance(self.run.workspace).get(tracking.COMMIT)
+        )
         model.save(self.out / "model")
         (self.out / "metrics.json").unlink(missing_ok=True)  # it describes the model that was there
         if refitted:

@@ -18,7 +18,7 @@ _BLOCK_FIELDS = 1 << 17  # enough rows to repay each layer's set-up, and few eno
 _TILE = 64
 
 
-class TorchScorer(nn.Module, Scorer):  # type: ignore[misc]
+class TorchScorer(nn.Module, Scorer):
     """`forward` maps padded ids [batch, slots] to scores [batch]."""
 
     def __init__(self, layout: Layout) -> None:

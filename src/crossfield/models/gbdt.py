@@ -28,7 +28,7 @@ class GBDT(Scorer):
     def choose_codes(self, counts: Array) -> None:
         """Numbers each field's commonest values. The rest keep -1, which LightGBM reads as missing."""
         firsts = self.layout.single + np.cumsum([0, *self.list_columns])
-        wanted = {field: (0, self.most_categories) for field in self.categorical}
+        wanted = dict.fromkeys(self.categorical, (0, self.most_categories))
         wanted |= {self.layout.single + n: (firsts[n], count) for n, count in enumerate(self.list_columns)}
         for field, (first, most) in wanted.items():
             start, end = self.layout.offsets[field : field + 2]

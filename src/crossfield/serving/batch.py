@@ -52,5 +52,3 @@ def predict_file(model: Predictor, source: str, out: Path) -> None:
     )
     say(f"Wrote {sink.write(scored, out):,} rows to {out}.")
     report_unseen(unseen)
-
-

@@ -74,7 +74,12 @@ def _traced(graph: nn.Module, layout: Layout, outputs: list[str]) -> torch.onnx.
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                graph.eval(), (example,), input_names=["ids"], output_names=outputs, dynamic_shapes=[shape], verbose=False
+                graph.eval(),
+                (example,),
+                input_names=["ids"],
+                output_names=outputs,
+                dynamic_shapes=[shape],
+                verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]

@@ -57,7 +57,9 @@ class Ranking:
             return {}
         counts = np.bincount(self.catalogue.seen.items, minlength=self.items).astype(np.float32)
         blocks = np.array_split(np.arange(len(self.users)), len(self.users) * self.items // 2**22 + 1)
-        return self._figures([best_items(np.tile(counts, (len(b), 1)), excluded(self.histories, b), self.k) for b in blocks])
+        return self._figures(
+            [best_items(np.tile(counts, (len(b), 1)), excluded(self.histories, b), self.k) for b in blocks]
+        )
 
     def _figures(self, blocks: list[Array]) -> dict[str, float]:
         best = np.concatenate(blocks)

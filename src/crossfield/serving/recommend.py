@@ -79,7 +79,9 @@ def _complete(asked: Any, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame
         asked = from_objects(key, [asked] if np.isscalar(asked) else list(asked)).to_frame()
     raw = cells.numbered(from_frame(asked), "row", 1)
     require_columns(raw, {key: "the ids to use"})
-    rows = join_sides(_as_text(raw, encoder, set(known.columns)), [*encoder.sides.values(), known]).select(known.columns)
+    rows = join_sides(_as_text(raw, encoder, set(known.columns)), [*encoder.sides.values(), known]).select(
+        known.columns
+    )
     if (time := encoder.roles.time) in known.columns:  # a new user has no latest row
         rows = rows.with_columns(pl.col(str(time)).fill_null(pl.lit(known[str(time)][-1])))
     return rows

@@ -40,8 +40,11 @@ def write_model(model: Predictor, folder: Path) -> None:
         files.write_json(partial / MANIFEST, manifest)
         files.write_json(partial / FACTS, model.facts)
         (partial / "weights.safetensors").write_bytes(safetensors.torch.save(weights))
-        for part in filter(None, (encoder, model.catalogue, model.trained)):
-            part.save(partial)
+        encoder.save(partial)
+        if model.catalogue:
+            model.catalogue.save(partial)
+        if model.trained:
+            model.trained.save(partial)
 
 
 def read_model(source: Path, workspace: Workspace, allow: Collection[str] = ()) -> Predictor:

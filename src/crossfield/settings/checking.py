@@ -1,6 +1,5 @@
 """Checks settings against their shape, and says plainly what is wrong."""
 
-import importlib
 import inspect
 from typing import Any, TypeVar
 
@@ -11,7 +10,7 @@ from pydantic import (
     create_model,
 )
 
-from crossfield.errors import SettingError, require
+from crossfield.errors import SettingError
 from crossfield.schema import Json
 
 

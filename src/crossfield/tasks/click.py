@@ -93,7 +93,9 @@ def roc_curve(outcomes: Outcomes, score: Array, points: int = 200) -> tuple[Arra
     return ratio(false[::-1].cumsum(), false.sum()), ratio(true[::-1].cumsum(), true.sum())
 
 
-AUC = Metric("auc", "AUC", "the chance that a click is ranked above a non-click; 0.5 is guessing", True, auc, _resampled_auc)
+AUC = Metric(
+    "auc", "AUC", "the chance that a click is ranked above a non-click; 0.5 is guessing", True, auc, _resampled_auc
+)
 USER_AUC = Metric(
     "user_auc",
     "user AUC",

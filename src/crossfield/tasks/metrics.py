@@ -25,7 +25,9 @@ class Outcomes:
         return np.ones(len(self.truth)) if self.weight is None else self.weight.astype(float)
 
     def mean(self, values: Array) -> float:
-        return float(values.mean(dtype=float) if self.weight is None else ratio(values @ self.weights, self.weights.sum()))
+        return float(
+            values.mean(dtype=float) if self.weight is None else ratio(values @ self.weights, self.weights.sum())
+        )
 
 
 @dataclass(frozen=True)

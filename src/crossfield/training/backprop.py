@@ -14,13 +14,13 @@ from torch.optim.swa_utils import update_bn
 
 from crossfield.errors import require
 from crossfield.models.base import Network
-from crossfield.system.allocator import keep_freed_memory
 from crossfield.schema import Array, Batch
+from crossfield.system.allocator import keep_freed_memory
 from crossfield.training.batches import Forgetting, default_batch_size, shuffled_buffers
-from crossfield.training.precision import uses_bf16
-from crossfield.training.rows import RowOptimizer
 from crossfield.training.learner import Problem
 from crossfield.training.lightning import LightningLearner
+from crossfield.training.precision import uses_bf16
+from crossfield.training.rows import RowOptimizer
 
 Step = tuple[Tensor, Tensor, Tensor | None]  # ids, labels and weights
 _BATCHES_AT_ONCE = 16
@@ -85,7 +85,9 @@ class Backprop(LightningLearner):
         model.eval().score_batch(problem.train.batch()[:2])
 
     def _compile_off_the_clock(self) -> None:
-        (0 * self.model(torch.tensor(self.problem.train.batch()[:2].padded())).sum()).backward()  # zeros reach the sparse products
+        (
+            0 * self.model(torch.tensor(self.problem.train.batch()[:2].padded())).sum()
+        ).backward()  # zeros reach the sparse products
         require(self.looked_up, f"{type(self.model).__name__}.forward must read the table through self.embed(ids).")
         ids, gradient = self._row_gradients()
         self.rows.step(self.model.table, ids[:0], gradient[:0], 0)
@@ -118,7 +120,9 @@ class Backprop(LightningLearner):
             self.forgetting(rows, own)
             steps = min(math.ceil(len(rows) * ranks / self.batch_size), len(rows))
             labels = self._column("label", positions).tensor_split(steps)
-            weights = self._column("weight", positions).tensor_split(steps) if "weight" in problem.train else repeat(None)
+            weights = (
+                self._column("weight", positions).tensor_split(steps) if "weight" in problem.train else repeat(None)
+            )
             cuts = pairwise(accumulate(map(len, labels), initial=0))
             batches = zip((self._ids(rows[start:end]) for start, end in cuts), labels, weights, strict=False)
             while some := list(islice(batches, at_once)):

@@ -13,7 +13,10 @@ from crossfield.models.scorer import Scorer
 from crossfield.schema import Array, Json
 from crossfield.training.learner import Learner, Problem, Rows
 
-_OBJECTIVES = {"click": {"objective": "binary", "metric": "binary_logloss"}, "rating": {"objective": "l2", "metric": "l2"}}
+_OBJECTIVES = {
+    "click": {"objective": "binary", "metric": "binary_logloss"},
+    "rating": {"objective": "l2", "metric": "l2"},
+}
 _BYTES_FOR_A_CELL, _BYTES_FOR_A_ROW = 8, 64  # our matrix and LightGBM's bins; its gradients and scores
 
 

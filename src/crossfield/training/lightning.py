@@ -60,7 +60,8 @@ class LightningLearner(Learner, LightningModule):
             defaults["plugins"] = [LightningEnvironment()]  # one process, whatever cluster it finds itself in
         try:
             with _quiet():
-                return Trainer(**defaults | options | {"precision": 32})  # learners see to precision
+                arguments: Json = {**defaults, **options, "precision": 32}  # learners see to precision
+                return Trainer(**arguments)
         except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
             raise SettingError(f"trainer: {error}") from None
 

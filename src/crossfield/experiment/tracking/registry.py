@@ -65,7 +65,9 @@ class Registry:
             self.client.create_registered_model(self.name)
         source = f"{self.client.get_run(run.id).info.artifact_uri}/model"
         text = {key: str(value) for key, value in tags.items()}
-        version = self.client.create_model_version(self.name, source, run.id, text, description=_description(name, facts))
+        version = self.client.create_model_version(
+            self.name, source, run.id, text, description=_description(name, facts)
+        )
         return int(version.version)
 
     def point(self, alias: str, version: int) -> None:
@@ -83,6 +85,8 @@ class Registry:
 def _description(name: str, facts: Json) -> str:
     """In Markdown, with names as code so that they stay text."""
     made_of = ", ".join(f"`{part.replace('`', '')}`" for part in facts.get("made_of", [name]))
-    figures = ", ".join(f"{key} {value:.4f}" for key, value in facts.get("figures", {}).items() if key.startswith("valid"))
+    figures = ", ".join(
+        f"{key} {value:.4f}" for key, value in facts.get("figures", {}).items() if key.startswith("valid")
+    )
     refitted = " Its figures are from before it was refitted on more rows." if facts.get("refitted") else ""
     return f"Made of {made_of}.{refitted} {figures}".strip()[:5000]

@@ -141,7 +141,9 @@ class Store:
         # The first release tagged its blends as training runs, and no run with its rows.
         runs = [run for run in runs if run.data.params.get("model.name") != "blend"]
         return [
-            run.info.run_id for run in runs if run.data.tags.get("test_rows") in (None, runs[0].data.tags.get("test_rows"))
+            run.info.run_id
+            for run in runs
+            if run.data.tags.get("test_rows") in (None, runs[0].data.tags.get("test_rows"))
         ]
 
     def _identify(self, wanted: str, runs: list[Run]) -> str:
