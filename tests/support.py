@@ -22,7 +22,6 @@ ROOT = Path(__file__).parents[1]
 MODELS = sorted(path.stem for path in (ROOT / "conf" / "model").glob("*.yaml") if not path.stem.endswith("_tuned"))
 
 
-
 def table(path, *overrides):
     return ["data=table", f"data.path={path}", *overrides]
 

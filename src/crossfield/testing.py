@@ -94,7 +94,7 @@ class ModelContract:
         log.write_csv(path)
         data = ["data=table", f"data.path={compose.quoted(str(path))}", *ROLES]
         run = compose.run_settings([*data, f"model={cls.model}", "fit.refit=false", *overrides, *cls.overrides])
-        return Job(run.model_copy(update={"workspace": replace(run.workspace, home=home)}))
+        return Job(run.model_copy(update={"workspace": replace(run.workspace, home=home)}), tracked=False)
 
     def predicted(self, rows: pl.DataFrame, model: Model | None = None) -> np.ndarray:
         return (model or self.trained).predict(rows).select(self.trained.outputs.names).to_numpy()
@@ -130,7 +130,11 @@ class ModelContract:
         both = found.join(scored, on=["user", "item"], suffix="_alone")
         assert_allclose(both[column], both[f"{column}_alone"], atol=1e-5)
         for user in users["user"]:
-            assert_allclose(found.filter(user=user)[column], scored.filter(user=user)[column].top_k(5).sort(descending=True), atol=1e-5)
+            assert_allclose(
+                found.filter(user=user)[column],
+                scored.filter(user=user)[column].top_k(5).sort(descending=True),
+                atol=1e-5,
+            )
 
     def test_test_rows_change_no_weight_but_the_seed_does(self) -> None:
         rows = self.log.head(1500)

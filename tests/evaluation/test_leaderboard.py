@@ -29,7 +29,10 @@ def leaderboard(runs):
 @pytest.fixture(scope="module")
 def runs(log):
     models = [f"model={name} seed={seed} out={name}/seed{seed}" for name in ("lr", "fm", "mf_als") for seed in (0, 1)]
-    return [RunFolder(train(log, *overrides.split()).out) for overrides in models]
+    return [
+        RunFolder(train(log, *overrides.replace("=mf_als ", "=mf_als model.dim=1 ").split(), "fit.epochs=8").out)
+        for overrides in models
+    ]
 
 
 def test_entries_and_verdicts(runs):
@@ -77,7 +80,7 @@ def test_saved_blend_gives_the_leaderboards_figures(runs, folder):
 def test_other_rows_are_refused_and_other_encodings_are_not(runs, log):
     with pytest.raises(CrossfieldError, match="different"):
         leaderboard([runs[0], RunFolder(train(log, "model=lr", "data.split.by=random").out)])
-    board = leaderboard([runs[0], RunFolder(train(log, "model=lr", "data.min_count=50").out)])
+    board = leaderboard([runs[0], RunFolder(train(log, "model=lr", "data.min_count=50", "fit.epochs=8").out)])
     assert {"lr min_count=1", "lr min_count=50"} < {entry.name for entry in board.entries}
 
 
@@ -156,7 +159,9 @@ def test_saved_models_are_compared_on_new_rows_only(runs):
 
 
 def test_one_held_out_click_gives_no_verdict_and_no_crash(tmp_path):
-    rows = make_log().with_columns(click=pl.col("click") * ((n := pl.int_range(pl.len())) < 3200) + n.is_in([3400, 3800]))
+    rows = make_log().with_columns(
+        click=pl.col("click") * ((n := pl.int_range(pl.len())) < 3200) + n.is_in([3400, 3800])
+    )
     rows.write_csv(tmp_path / "rare.csv")
     board = leaderboard([RunFolder(train(tmp_path / "rare.csv", f"model={name}").out) for name in ("lr", "fm")])
     text = tables.as_text(board)
@@ -179,5 +184,7 @@ def test_the_metric_setting_picks_epochs_and_the_winner(log):
 
 def test_a_baseline_that_beats_the_winner_comes_first(runs):
     board = leaderboard([RunFolder(train("log.csv", "model=lr", "fit.epochs=1", "model.solver.table_lr=1e-9").out)])
-    assert tables.as_text(board).startswith("The baseline bias_only beats the winner, lr") and not board.beats_baselines()
+    assert (
+        tables.as_text(board).startswith("The baseline bias_only beats the winner, lr") and not board.beats_baselines()
+    )
     assert leaderboard(runs).beats_baselines()

@@ -67,7 +67,9 @@ def test_calibrations_are_regressions_with_no_negative_weight():
     label = rng.random(len(x)) < sigmoid(value)
     line = regress(x, Outcomes(label, w), logistic=True)
     expected = linear_model.LogisticRegression(C=np.inf).fit(x[:, :2], label, w)
-    np.testing.assert_allclose([*line.weights, line.intercept], [*expected.coef_[0], 0, *expected.intercept_], atol=5e-3)
+    np.testing.assert_allclose(
+        [*line.weights, line.intercept], [*expected.coef_[0], 0, *expected.intercept_], atol=5e-3
+    )
     line, expected = regress(x, Outcomes(value), False), linear_model.LinearRegression(positive=True).fit(x, value)
     np.testing.assert_allclose([*line.weights, line.intercept], [*expected.coef_, expected.intercept_], atol=1e-3)
 

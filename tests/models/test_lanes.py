@@ -30,8 +30,8 @@ def test_scratch_starts_at_a_cache_line():
 
 def test_kernels_are_cached_where_the_package_takes_no_files(tmp_path):
     shutil.copytree(ROOT / "src/crossfield", tmp_path / "crossfield", ignore=shutil.ignore_patterns("__pycache__"))
-    (tmp_path / "crossfield/__pycache__").touch()  # stops root too, as permissions would not
-    program = "from crossfield.lanes import scratch; scratch(1); print(scratch.stats.cache_hits.total())"
+    (tmp_path / "crossfield/kernels/__pycache__").touch()  # stops root too, as permissions would not
+    program = "from crossfield.kernels.lanes import scratch; scratch(1); print(scratch.stats.cache_hits.total())"
     settings = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path), "NUMBA_CACHE_DIR": ""}
     assert [run(sys.executable, "-c", program, cwd=tmp_path, **settings).strip() for _ in range(2)] == ["0", "1"]
     assert list(tmp_path.rglob("lanes.scratch*.nbi"))

@@ -150,7 +150,7 @@ def test_mlflow_serves_raw_rows(network):
         answer = post([row | {"item": int(row["item"])} for row in rows.to_dicts()])
         np.testing.assert_allclose(answer.to_series(), network.model.predict(rows)["click_probability"], atol=1e-5)
         with pytest.raises(urllib.error.HTTPError) as refusal:
-            post([{"user": "1"}])
+            post([{"user": "1", "item": "1"}])
         assert refusal.value.code == 400 and "device" in refusal.value.read().decode()
 
 

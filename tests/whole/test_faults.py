@@ -12,6 +12,7 @@ from support import ROLES, free_port, listening, mlflow_runs, run, started, tabl
 import crossfield
 from crossfield.errors import CrossfieldError
 from crossfield.experiment import tracking
+from crossfield.settings.run import Champion
 from crossfield.system import files
 from crossfield.system.console import redact
 from crossfield.system.workspace import Workspace
@@ -93,9 +94,10 @@ def test_a_disk_that_takes_no_more_is_one_clear_error(log, tmp_path):
 def test_a_moved_project_keeps_its_artifacts(log, tmp_path, monkeypatch):
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
-    run_id = train(log, "model=mf_sgd").run_id
+    result = train(log, "model=mf_sgd")
     with tracking.opened(Workspace.find(), "crossfield") as store:
-        uri = store.register_champion(run_id)
+        registry = tracking.Registry(store, Champion())
+        run_id, uri = result.run_id, registry.uri(registry.register(result.out / "model"))
     shutil.copytree(tmp_path / "here", tmp_path / "over there")
     monkeypatch.chdir(tmp_path / "over there")
     shutil.rmtree(tmp_path / "here")

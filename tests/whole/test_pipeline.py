@@ -26,7 +26,7 @@ def project(folder):
     shown = run("crossfield", "init", "project", "--data", "my log.csv")
     assert all(part in shown for part in ("label: click", "user: user_id", "genres: multi", "'row' is different"))
     project = folder / "project"
-    for name in ("lr", "opnn", "mf_als", "mf_sgd"):
+    for name in ("lr", "opnn", "gbdt", "mf_als", "mf_sgd"):
         edit(project / "conf/pipeline.yaml", f"  {name}: {{after: data}}\n", "")
     edit(project / "conf/config.yaml", "epochs: 100", "epochs: 3")
     edit(project / "conf/pipeline.yaml", "seeds: null", "seeds: [0, 1]")

@@ -66,7 +66,7 @@ def test_a_blend_links_to_its_members_and_logs_their_data(store, log):
     shutil.copytree(result.out / "model", "blend/model")
     tags = {"kind": "blend", "members": f"{result.run_id},{odd.id},{'0' * 32}"}
     changes = {"run_name": "blend", "run_id": None, "config": {"model": {"name": "blend"}}, "tags": tags}
-    blend = RunFolder.write(Path("blend"), RunFolder(result.out).record.model_copy(update=changes), {})
+    blend = RunFolder.write(Path("blend"), RunFolder(result.out).record.model_copy(update=changes), {}, {})
     logged = store.client.get_run(store.log_finished(blend))
     assert logged.data.tags["mlflow.note.content"].splitlines()[2:] == [
         f"- [mf&#95;sgd-table-seed0](#/experiments/{store.id}/runs/{result.run_id})",

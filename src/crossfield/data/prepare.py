@@ -21,7 +21,7 @@ from crossfield.data.staging import COPY, PART, TIME, Staged
 from crossfield.data.trained import TrainedRows
 from crossfield.schema import PARTS, Batch, Json
 from crossfield.settings.data import Data
-from crossfield.system import files
+from crossfield.system import cache, files
 from crossfield.system.code import code_digest
 from crossfield.system.console import say
 from crossfield.system.workspace import Workspace
@@ -59,7 +59,7 @@ def prepare(data: Data, folder: Path) -> None:
 
 
 def _cached(workspace: Workspace, digest: str, make: Callable[[Path], None]) -> Dataset:
-    folder = workspace.cache("data") / digest
+    folder = cache.use(workspace, workspace.cache("data") / digest)
     with FileLock(folder.with_suffix(".lock")):
         if files.corrupt_file(folder):
             files.discard(folder)

@@ -37,8 +37,10 @@ class Result:
 class Job:
     """A run's identity, and the steps that plain runs and sweep trials share."""
 
-    def __init__(self, run: Run, dataset: Dataset | None = None, fm_out: Path | None = None) -> None:
-        self.run, self.goal, workspace = run, goal_of(run), run.workspace
+    def __init__(
+        self, run: Run, dataset: Dataset | None = None, fm_out: Path | None = None, tracked: bool = True
+    ) -> None:
+        self.run, self.goal, self.tracked, workspace = run, goal_of(run), tracked, run.workspace
         self.dataset, self.fm_out = dataset or prepared(run.data, workspace), fm_out
         self.config = run.model_dump(exclude=None if run.fm else {"fm"})
         choices = run.model_dump(include={"model", "fm", "fit", "trainer", "metric"})
@@ -69,7 +71,11 @@ class Job:
 
     def _fm_job(self) -> "Job":
         fit = self.run.fit.model_copy(update={"refit": False})
-        return Job(self.run.model_copy(update={"model": self.run.fm, "fm": None, "fit": fit}), self.dataset)
+        return Job(
+            self.run.model_copy(update={"model": self.run.fm, "fm": None, "fit": fit}),
+            self.dataset,
+            tracked=self.tracked,
+        )
 
     def _trained_fm(self) -> Path:
         """The run of the FM to start from: the one given, or one that all runs with its settings share."""
@@ -79,7 +85,7 @@ class Job:
             with shared.alone():
                 if any(files.corrupt_file(shared.out / name) for name in ("scores", "model")):
                     files.discard(shared.out)
-                    shared.train(tracked=False)
+                    shared.train()
                     shared.tidy()
         return self.fm_out
 
@@ -95,12 +101,12 @@ class Job:
         if self.leads:
             files.discard(self.checkpoints)
 
-    def train(self, tracked: bool = True) -> Result:
+    def train(self) -> Result:
         if self.leads:
             RunFolder.require_writable(self.out)
         result = None
         try:
-            with self._tracked() if tracked and self.leads else nullcontext() as live:
+            with self._tracked() if self.tracked and self.leads else nullcontext() as live:
                 work = self.fitting()
                 if live:
                     live.tag({"precision": work.learner.precision})

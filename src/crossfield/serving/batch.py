@@ -23,7 +23,7 @@ def require_apart(out: Path | None, *inputs: str | None) -> None:
 def read_rows(model: Predictor, source: str) -> Iterator[pl.DataFrame]:
     """The rows of a source, read as the model's training data was. All chunks have the columns of the first."""
     encoder, first = model.encoder, None
-    targets = [name for name in (encoder.roles.label, encoder.roles.rating) if name]
+    targets = [name for name in (encoder.roles.label, encoder.roles.rating, encoder.roles.weight) if name]
     chunks = sources.read(sources.find_files(source), encoder.format, [*encoder.columns, *targets], targets)
     for rows in progress(chunks, "scoring"):
         first = rows.clear() if first is None else first

@@ -90,8 +90,13 @@ def _complete(asked: Any, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame
 def _as_text(raw: pl.DataFrame, encoder: Encoder, wanted: set[str] | None = None) -> pl.DataFrame:
     """A real number such as 1.234 gets a fourth decimal, so that no decimal mark can take it for a thousand."""
     numeric = {field.name for field in encoder.fields if field.kind == "numeric"}
-    reals = [name for name, dtype in raw.schema.items() if dtype.is_float() and column_name(name) in numeric]
-    spelled = pl.col(reals).fill_nan(None).cast(pl.String).str.replace(r"(\.\d{3})$", "${1}0")
+    typed = {name: dtype for name, dtype in raw.schema.items() if column_name(name) in numeric}
+    reals = pl.col(name for name, dtype in typed.items() if dtype.is_float())
+    marked = pl.col(name for name, dtype in typed.items() if dtype == pl.String)  # numbers among Python objects
+    spelled = [
+        reals.fill_nan(None).cast(pl.String).str.replace(r"(\.\d{3})$", "${1}0"),
+        marked.str.replace(f"{cells.NUMBER_MARK}$", "0"),
+    ]
     return cells.as_text(raw.with_columns(spelled), wanted)
 
 

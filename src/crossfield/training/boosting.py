@@ -68,7 +68,7 @@ class Boosting(Learner):
             booster.reset_parameter(draws)
             for _ in range(self.trees):
                 booster.update()
-        return booster.eval_train()[0][2]
+        return float(booster.eval_train()[0][2])
 
     def snapshot(self) -> Scorer:
         return self.model

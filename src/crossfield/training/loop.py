@@ -92,8 +92,9 @@ class Loop:
         if self.patience is None or value > progress.best_value:
             progress.best_epoch, progress.best_value, state = learner.epoch, value, snapshot.state_dict()
             for name, tensor in state.items():  # into the same memory, since a table can be large
-                kept = progress.best_state.setdefault(name, torch.empty_like(tensor, device="cpu"))
-                kept.resize_(tensor.shape).copy_(tensor)
+                if name not in progress.best_state or progress.best_state[name].shape != tensor.shape:
+                    progress.best_state[name] = torch.empty_like(tensor, device="cpu")
+                progress.best_state[name].copy_(tensor)
         progress.clock.append((stepped, time.perf_counter() - self.started_at))
         progress.pruned = bool(self.listener(progress.history)) and not self._finished()
         if self.leads:

@@ -60,7 +60,7 @@ def require_columns(rows: pl.DataFrame, needed: dict[str, str]) -> None:
     for name, asker in needed.items():
         if name not in present:
             close = difflib.get_close_matches(name, present, 1)
-            where = rows[SOURCE][0].rpartition(",")[0] if rows.height else "The input"
+            where = (rows.height and rows[SOURCE][0].rpartition(",")[0]) or "The input"
             hint = f"Did you mean '{close[0]}'? " if close else ""
             message = f"{where} has no column '{name}' ({asker}). {hint}It has: {', '.join(present[:50])}."
             if not close and rows.height and rows[SOURCE][0].endswith("line") and not set(needed) & set(present):
