@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -42,14 +43,25 @@ def decoded(dataset, part, field):
     return [[None, *dataset.encoder.vocabularies[field]][code] for code in codes]
 
 
+def blocks(page, *languages):
+    """The examples on a page of the docs."""
+    found = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    return [(language, code) for language, code in found if language in languages]
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
 def environment(**extra):
     return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | extra
 
 
-def run(*command, cwd=None, ok=True, **env):
+def run(*command, cwd=None, ok=True, traceback=False, **env):
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment(**env), capture_output=True, text=True)
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
-    assert "Traceback" not in done.stderr, done.stderr
+    assert ("Traceback" in done.stderr) == traceback, done.stderr
     return done.stdout + done.stderr
 
 

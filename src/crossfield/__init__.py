@@ -1,4 +1,4 @@
-"""Click and rating prediction: `train` models, `compare` and `evaluate` them, and `load` one to predict and recommend."""
+"""Click and rating prediction: `train`, `compare` and `evaluate` models; `load` one to predict and recommend."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence

@@ -1,10 +1,12 @@
 import json
 import shutil
+import zlib
 from pathlib import Path
 
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from support import train
 
 import crossfield
 from crossfield.errors import CrossfieldError
@@ -66,3 +68,13 @@ def test_saving_deletes_nothing_of_the_users(copy):
     with pytest.raises(CrossfieldError, match=r"notes\.txt"):
         model.save(copy)
     assert (copy / "notes.txt").read_text() == "mine"
+
+
+def test_only_our_own_folders_are_replaced(tmp_path, log):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/thesis.txt").write_text("mine")
+    for claim in ({"thesis.txt": 1}, {"thesis.txt": zlib.crc32(b"mine")}):
+        (tmp_path / "model/checksums.json").write_text(json.dumps(claim))
+        with pytest.raises(CrossfieldError, match=r"did not write|something else"):
+            train(log, "model=lr", f"out={tmp_path}")
+    assert (tmp_path / "model/thesis.txt").read_text() == "mine"

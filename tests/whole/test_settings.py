@@ -1,0 +1,32 @@
+"""Overrides and frames, as people give them."""
+
+import polars as pl
+import pytest
+from support import edit, make_log, run
+
+import crossfield
+from crossfield.config import compose, pipeline
+from crossfield.errors import CrossfieldError
+
+
+def test_letters_beyond_ascii_need_no_quotes():
+    words = ["data=table", "data.path=mes données/été.csv", "data.label=点击", "data.ignore=[âge,x, '名,称']"]
+    data = compose.run_settings(words).data
+    assert (data.path, data.label, data.ignore) == ("mes données/été.csv", "点击", ["âge", "x", "名,称"])
+    with pytest.raises(CrossfieldError, match="in a file under conf/"):
+        compose.run_settings(["+data.fields.âge=numeric"])
+
+
+def test_a_frame_keeps_the_projects_roles_and_side_tables(folder, monkeypatch):
+    rows = make_log().rename({"click": "点击"}).with_columns(secret=pl.col("price") * 2)
+    rows.drop("genres").write_csv("log.csv", separator=";")
+    rows.select("item", "genres").unique().write_csv("items.csv")
+    settings = ["data.label=点击", "data.ignore=[secret]", "data.items.path=items.csv"]
+    run("crossfield", "init", "project", "--data", "log.csv", *settings)
+    monkeypatch.chdir("project")
+    expected = crossfield.train("model=lr", "fit.epochs=2")
+    for frame in (rows.drop("genres"), rows.drop("secret")):
+        result = crossfield.train("model=lr", "fit.epochs=2", rows=frame)
+        assert result.metrics["test"] == expected.metrics["test"] and "secret" not in result.model.encoder.columns
+    edit(folder / "project/params.yaml", "{}", "data: {label: 点击}")
+    assert pipeline.resolve()["prepare"]["data"]["label"] == "点击"
