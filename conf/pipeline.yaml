@@ -8,6 +8,7 @@ models:
   ipnn: {after: data}
   opnn: {after: data}
   gbdt: {after: data}
+  fm_bayes: {after: data}
   mf_als: {after: data}
   mf_sgd: {after: data}
   mf_time: {after: data}

@@ -20,11 +20,13 @@ _BUILT_IN = {
     "PNN": "models.pnn",
     "MF": "models.mf",
     "GBDT": "models.gbdt",
+    "BayesianFM": "models.fm_bayes",
     "Backprop": "training.backprop",
     "ALS": "training.als",
     "SGD": "training.sgd",
     "TimeSGD": "training.sgd",
     "Boosting": "training.boosting",
+    "Gibbs": "training.gibbs.learner",
 }
 
 

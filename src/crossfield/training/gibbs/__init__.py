@@ -1,0 +1,1 @@
+"""Fits a Bayesian FM by Gibbs sampling."""
