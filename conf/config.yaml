@@ -19,6 +19,7 @@ fit:
   batch_size: null  # null: about a hundred steps an epoch, from 32 to 4096 rows
   negative_rate: 1.0  # the share of negative training rows that a network sees in an epoch
   refit: false  # also train on train plus valid, into out/refit/
+  start: null  # a saved model to continue on the rows that it has not seen: a folder, or an MLflow URI
 
 evaluation:
   metric: null  # picks epochs, trials and the winner: auc, user_auc, log_loss, rmse or mae; null: AUC, or else RMSE

@@ -98,7 +98,9 @@ def to_run(config: Json) -> Run:
     fm = None
     if "init" in model and model["dim"] is None:
         model["dim"] = values["fm"]["dim"]
-    if model.get("init") == "fm":
+    if start := values["fit"].get("start"):
+        values["fit"] = values["fit"] | {"start": _locate_start(str(start))}
+    elif model.get("init") == "fm":
         fm = {key: value for key, value in values["fm"].items() if key != "search"} | {"dim": model["dim"]}
     values |= {"model": model, "fm": fm, "data": to_data(values["data"]), "workspace": Workspace.find()}
     if "evaluation" in config:
@@ -109,6 +111,13 @@ def to_run(config: Json) -> Run:
 def to_data(data: Json) -> Data:
     sources = {key: _locate(str(data[key])) for key in ("path", *PARTS) if data.get(key)}
     return checking.parse(Data, data | sources, "data.")
+
+
+def _locate_start(source: str) -> str:
+    """A model that git does not track is missing from the copy that `dvc exp run --temp` works in."""
+    workspace = Workspace.find()
+    places = (folder / Path(source).expanduser() for folder in (Path(), workspace.root, workspace.home))
+    return next((str(place) for place in places if place.exists()), source)
 
 
 def _locate(source: str) -> str:

@@ -12,6 +12,7 @@ from crossfield.config import compose
 from crossfield.data.reading.table import all_files, unused_files
 from crossfield.errors import require
 from crossfield.schema import PARTS, Json, flatten
+from crossfield.serving.folder import find_model, model_digest
 from crossfield.settings.data import Data
 from crossfield.settings.run import Run
 from crossfield.system import files
@@ -30,6 +31,8 @@ def resolve() -> dict[str, Json]:
     require(isinstance(changes.get("model", {}), dict), "List the models in conf/pipeline.yaml.")
     base = compose.plain(compose.load(_overrides(shared)))
     pipeline, data = base["pipeline"], compose.to_run(base).data
+    start = compose.to_run(base).fit.start
+    start_content = {"start": _start_digest(start)} if start else {}
     require(set(pipeline["tune"]) <= set(listed), "pipeline.tune names a model that is not in pipeline.models.")
     seeds = [base["seed"]] if pipeline["seeds"] is None else pipeline["seeds"]
     require(isinstance(seeds, list) and len(set(seeds)) == len(seeds) > 0, "pipeline.seeds must list different seeds.")
@@ -60,7 +63,7 @@ def resolve() -> dict[str, Json]:
         composed = compose.plain(compose.load(overrides))
         run = compose.to_run(composed)
         stage: Json = {key: (composed | {"metric": run.metric})[key] for key in _FOR_TRAINING}
-        stage |= {"seeds": seeds, "code": training_digest([run.model, run.fm], Path.cwd())}
+        stage |= {"seeds": seeds, "code": training_digest([run.model, run.fm], Path.cwd())} | start_content
         if name in pipeline["tune"]:
             stages["tune"]["sweeps"][name] = {"overrides": overrides, "settings": files.digest(stage | {"seeds": None})}
         elif not run.fm and stage["model"].get("dim", 0) is not None:
@@ -70,6 +73,23 @@ def resolve() -> dict[str, Json]:
         stages[f"train_{name}"] = stage | {"after": place["after"]}
     require(not unused, f"No model has the setting {', '.join(sorted(unused))}.")
     return stages
+
+
+def _start_digest(start: str) -> str:
+    """Stands for the content of `fit.start`, which must be the same for every stage and for the same settings."""
+    if re.match(r"(runs|models):/", start):
+        require(
+            re.fullmatch(r"runs:/.+|models:/[^@/]+/\d+/?", start),
+            f"fit.start={start} can come to mean another model, which DVC would not notice. "
+            "Name its version, as in models:/NAME/3.",
+        )
+        return start
+    require(
+        not Path(start).resolve().is_relative_to(FOLDER.parent.resolve()),
+        f"fit.start={start} is an output of this pipeline, which would overwrite it. Copy it out of build/ first, "
+        "or name a registered version, as in models:/NAME/3.",
+    )
+    return model_digest(find_model(Path(start)))
 
 
 def _require_written_first(data: Data) -> None:

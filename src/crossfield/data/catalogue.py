@@ -34,6 +34,12 @@ class Seen:
         counts = np.where(users >= 0, self.starts[users + 1] - first, 0)
         return np.repeat(np.arange(len(users), dtype=np.int32), counts), self.items[spans(first, counts)]
 
+    def merged(self, other: "Seen") -> "Seen":
+        """`other` numbers the users and items alike, and may have more of them."""
+        pairs = (seen.pairs(np.arange(len(seen.starts) - 1)) for seen in (self, other))
+        user, item = map(np.concatenate, zip(*pairs, strict=True))
+        return Seen.from_pairs(user, item, len(other.starts) - 1)
+
 
 @dataclass(eq=False)
 class Catalogue:

@@ -13,8 +13,9 @@ from crossfield.data.biases import add_bias_scores
 from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.data.dataset import Dataset, Part, PartWriter
 from crossfield.data.features.encoder import Encoder, Lookup
-from crossfield.data.features.infer import choices_of, choose_fields
+from crossfield.data.features.infer import Choices, choices_of, choose_fields
 from crossfield.data.features.vocabulary import fit_fields
+from crossfield.data.origin import Origin
 from crossfield.data.reading.table import all_files, partition_values, read_side_tables
 from crossfield.data.reading.targets import LABEL, RATING, WEIGHT
 from crossfield.data.staging import COPY, PART, TIME, Staged
@@ -46,15 +47,24 @@ def prepared(data: Data, workspace: Workspace) -> Dataset:
     return _cached(workspace, digest, lambda folder: prepare(data, folder))
 
 
-def refit_data(data: Data, original: Dataset, workspace: Workspace, held_out: tuple[str, ...]) -> Dataset:
+def continued_data(data: Data, origin: Origin, workspace: Workspace) -> Dataset:
+    """The rows that a saved model has not trained on, in its fields."""
+    origin.require_settings(data)
+    digest = files.digest(data_digest(data), origin.digest)
+    return _cached(workspace, digest, lambda folder: prepare(data, folder, digest, origin))
+
+
+def refit_data(
+    data: Data, original: Dataset, workspace: Workspace, held_out: tuple[str, ...], origin: Origin | None = None
+) -> Dataset:
     """A data set with the original's fields, whose training part has every row but those of the `held_out` parts."""
     digest = files.digest(data_digest(data), original.digest, held_out)
-    return _cached(workspace, digest, lambda folder: _write(data, folder, digest, held_out, original))
+    return _cached(workspace, digest, lambda folder: _write(data, folder, digest, held_out, original, origin))
 
 
-def prepare(data: Data, folder: Path) -> None:
+def prepare(data: Data, folder: Path, digest: str | None = None, origin: Origin | None = None) -> None:
     """Writes the data set to a folder, and says what it holds."""
-    _write(data, folder, data_digest(data), PARTS[1:], None)
+    _write(data, folder, digest or data_digest(data), PARTS[1:], None, origin)
     say(summary.as_text(Dataset(folder).summary))
 
 
@@ -67,35 +77,46 @@ def _cached(workspace: Workspace, digest: str, make: Callable[[Path], None]) -> 
     return Dataset(folder)
 
 
-def _write(data: Data, folder: Path, digest: str, held_out: tuple[str, ...], original: Dataset | None) -> None:
+def _write(
+    data: Data, folder: Path, digest: str, held_out: tuple[str, ...], original: Dataset | None, origin: Origin | None
+) -> None:
     with files.publishing(folder) as partial:
         sides = read_side_tables(data)
-        staged = Staged(data, sides.values(), partial / "staged", held_out)
+        staged = Staged(data, sides.values(), partial / "staged", held_out, earlier=origin)
         outcomes.require_a_scale(staged, data)
         outcomes.require_varied_ratings(staged, data)
         outcomes.require_two_classes(staged, data)
         outcomes.require_weight(staged, data)
-        if original:
-            choices, left_out = choices_of(original.encoder.fields, data), original.summary["left_out"]
+        left_out: dict[str, str] = {}
+        if origin:
+            sample = staged.sample()
+            encoder = origin.grown_encoder(staged, sample, data, sides)
         else:
-            choices, left_out = choose_fields(staged, data)
-        sample = staged.sample()
-        fields, vocabularies = fit_fields(staged.part("train"), staged.train_events, sample, choices, data)
-        sides = {role: side.select(name for name in side.columns if name in choices) for role, side in sides.items()}
-        encoder = Encoder(data.roles, fields, vocabularies, sides, data.format, data.decimal, staged.time_format)
+            if original:
+                choices, left_out = choices_of(original.encoder.fields, data), original.summary["left_out"]
+            else:
+                choices, left_out = choose_fields(staged, data)
+            sample = staged.sample()
+            encoder = _fit_encoder(staged, sample, choices, data, sides)
         (partial / "encoder").mkdir()
         encoder.save(partial / "encoder")
 
-        known = _known_users_and_items(staged, sample, encoder)
+        known = origin.users_and_items(staged, bool(data.time)) if origin else None
+        known = known or _known_users_and_items(staged, sample, encoder)
         del sample
-        _encode(staged, encoder, known, partial)
+        trained = _encode(staged, encoder, known, partial)
+        (origin.with_trained(trained, encoder.layout) if origin else trained).save(partial)
         parts = {part: Part(partial / part) for part in staged.sizes}
         facts = {part: summary.of_part(parts[part]) for part in parts}
         facts["train"] |= staged.train_counts()
+        if origin and data.rating:
+            facts["train"]["ratings"] = origin.with_ratings(facts["train"]["ratings"])
         shutil.rmtree(staged.folder)
         if len(known) == 2:
             seen = Seen.from_pairs(parts["train"]["user"], parts["train"]["item"], known["user"].height)
-            Catalogue(known["user"], known["item"], seen).save(partial / "encoder")
+            Catalogue(known["user"], known["item"], origin.with_seen(seen) if origin else seen).save(
+                partial / "encoder"
+            )
         if held_out:
             add_bias_scores(parts["train"], [parts[part] for part in held_out])
 
@@ -106,12 +127,24 @@ def _write(data: Data, folder: Path, digest: str, held_out: tuple[str, ...], ori
             "split": "given files" if data.valid and data.test else split.method(data),
             "parts": facts,
             "rows": {part: files.digest(source[part], staged.picks[part]) for part in parts},
-            "fields": [{"name": f.calendar or f.name, "kind": f.kind, "values": f.size - 1} for f in fields],
+            "fields": [{"name": f.calendar or f.name, "kind": f.kind, "values": f.size - 1} for f in encoder.fields],
             "left_out": left_out,
             "copies": staged.copies,
             "weight": data.weight,
         }
+        if origin:
+            used = {*encoder.columns, *data.never_fields}
+            unused = [name for name in staged.schema if not name.startswith("_") and name not in used]
+            description["start"] = {"rows": origin.rows, "skipped": staged.learned, "unused": unused}
         files.write_json(partial / "summary.json", description)
+
+
+def _fit_encoder(
+    staged: Staged, sample: pl.DataFrame, choices: Choices, data: Data, sides: dict[str, pl.DataFrame]
+) -> Encoder:
+    fields, vocabularies = fit_fields(staged.part("train"), staged.train_events, sample, choices, data)
+    sides = {role: side.select(name for name in side.columns if name in choices) for role, side in sides.items()}
+    return Encoder(data.roles, fields, vocabularies, sides, data.format, data.decimal, staged.time_format)
 
 
 def _known_users_and_items(staged: Staged, sample: pl.DataFrame, encoder: Encoder) -> dict[str, pl.DataFrame]:
@@ -124,13 +157,13 @@ def _known_users_and_items(staged: Staged, sample: pl.DataFrame, encoder: Encode
     return {role: catalogue.latest_rows(train, names, bool(roles.time)) for role, names in columns.items()}
 
 
-def _encode(staged: Staged, encoder: Encoder, known: dict[str, pl.DataFrame], folder: Path) -> None:
+def _encode(staged: Staged, encoder: Encoder, known: dict[str, pl.DataFrame], folder: Path) -> TrainedRows:
     """Writes the parts. Training gets each event once; a held-out part keeps every row, so that each has a score."""
     lookups = {role: Lookup(rows.to_series().fill_null("")) for role, rows in known.items()}
     sizes = staged.sizes | {"train": staged.train_events}
     writers = {part: PartWriter(folder / part, size) for part, size in sizes.items()}
     counts = np.zeros(encoder.layout.offsets[-1], np.int64)
-    trained, mean_weight = TrainedRows(), 1.0
+    trained, mean_weight = TrainedRows(counts=counts), 1.0
     if encoder.roles.weight:
         mean_weight = staged.part("train").select(pl.mean(WEIGHT)).collect(engine="streaming").item()
     start = 0
@@ -139,6 +172,8 @@ def _encode(staged: Staged, encoder: Encoder, known: dict[str, pl.DataFrame], fo
         start += chunk.height
         if staged.copies:
             numbered = numbered.filter(~pl.col(COPY) | (pl.col(PART) > 0))
+        if staged.learned:
+            numbered = numbered.filter(pl.col(PART) != split.LEARNED)
         for (number,), rows in numbered.partition_by(PART, as_dict=True).items():
             part = PARTS[number]
             batch, arrays = encoder.encode(rows), {"row_id": rows["_row_id"].to_numpy()}
@@ -154,8 +189,8 @@ def _encode(staged: Staged, encoder: Encoder, known: dict[str, pl.DataFrame], fo
             writers[part].append(batch, arrays)
             if part != "test":
                 _remember(trained, rows, batch, encoder, training=part == "train")
-    trained.save(folder)
     np.save(folder / "counts.npy", counts)
+    return trained
 
 
 def _remember(trained: TrainedRows, rows: pl.DataFrame, batch: Batch, encoder: Encoder, training: bool) -> None:

@@ -1,7 +1,7 @@
 """A bounded sample of a log's fingerprints, which tells the log's own rows from new ones that equal them by chance."""
 
 import math
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 
@@ -34,28 +34,58 @@ class Sketch:
 
     values: Array = field(default_factory=lambda: np.empty(0, np.uint64))
     counts: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    learned: Array = field(default_factory=lambda: np.empty(0, np.int64))  # how many of those were training rows
 
-    def with_rows(self, fingerprints: Array) -> "Sketch":
-        return self.merged(Sketch(*np.unique(self._sampled(fingerprints), return_counts=True)))
+    def with_rows(self, fingerprints: Array, training: bool) -> "Sketch":
+        values, counts = np.unique(self._sampled(fingerprints), return_counts=True)
+        return self.merged(Sketch(values, counts, counts * training))
 
     def merged(self, other: "Sketch") -> "Sketch":
         """The sketch of both logs' rows."""
-        values, counts = np.concatenate([self.values, other.values]), np.concatenate([self.counts, other.counts])
+        values = np.concatenate([self.values, other.values])
         order = np.argsort(values, kind="stable")
-        values, counts = values[order], counts[order]
+        values = values[order]
         is_first = np.ones(len(values), bool)
         is_first[1:] = values[1:] != values[:-1]
         starts = np.flatnonzero(is_first)
-        return Sketch(values[starts[:MOST_KEPT]], np.add.reduceat(counts, starts)[:MOST_KEPT])
+        pairs = (self.counts, other.counts), (self.learned, other.learned)
+        counts, learned = (np.add.reduceat(np.concatenate(pair)[order], starts)[:MOST_KEPT] for pair in pairs)
+        return Sketch(values[starts[:MOST_KEPT]], counts, learned)
+
+    def continued(self, later: "Sketch") -> "Sketch":
+        """Merges a later log, in which this one's validation rows may come again. They then count once."""
+        both = self.merged(later)
+        again = np.minimum(self._look_up(both.values, self.counts - self.learned), later._look_up(both.values))
+        return replace(both, counts=both.counts - again)
+
+    def _look_up(self, values: Array, counts: Array | None = None) -> Array:
+        places = np.searchsorted(self.values, values).clip(max=len(self.values) - 1)
+        return np.where(self.values[places] == values, (self.counts if counts is None else counts)[places], 0)
+
+    def training_rows(self, fingerprints: Array) -> Array:
+        """Marks the stretch, at the start or the end of these rows, that is mostly the log's own training rows."""
+        training, values = replace(self, counts=self.learned), fingerprints >> _DROPPED_BITS
+        sampled = np.flatnonzero(self._would_keep(values))
+        change = _change_point(training._look_up(values[sampled]) > 0)
+        cut, marks = sampled[change] if change else 0, np.zeros(len(values), bool)
+        for stretch in (slice(cut), slice(cut, None)):
+            marks[stretch] = training.old_rows(training.match(fingerprints[stretch])) > len(marks[stretch]) / 2
+        return marks
+
+    def training_share(self, fingerprints: Array) -> float:
+        training = replace(self, counts=self.learned)
+        return training.old_rows(training.match(fingerprints)) / max(len(fingerprints), 1)
+
+    def _would_keep(self, values: Array) -> Array:
+        return values <= self.values[-1] if len(self.values) >= MOST_KEPT else np.ones(len(values), bool)
 
     def _sampled(self, fingerprints: Array) -> Array:
         values = fingerprints >> _DROPPED_BITS
-        return values[values <= self.values[-1]] if len(self.values) >= MOST_KEPT else values
+        return values[self._would_keep(values)]
 
     def match(self, fingerprints: Array) -> Matches:
         values, rows = np.unique(self._sampled(fingerprints), return_counts=True)
-        places = np.searchsorted(self.values, values).clip(max=len(self.values) - 1)
-        counts = np.where(self.values[places] == values, self.counts[places], 0)
+        counts = self._look_up(values)
         absent, single = rows[counts == 0], rows[counts == 1]
         return Matches(
             len(fingerprints), int(rows.sum()), int(absent.sum()), int(single.sum()), len(absent), len(single)
@@ -77,6 +107,17 @@ class Sketch:
         old_singles = (matches.absent + matches.single) * (found - chance) / (1 - chance)
         old = min(old_singles * int(self.counts.sum()) / singles, matches.sampled - matches.absent)
         return matches.rows * old / matches.sampled
+
+
+def _change_point(found: Array) -> int:
+    """Where the share of True most likely changes, or 0 if it may well be steady."""
+
+    def likelihood(hits: Array, trials: Array) -> Array:
+        return np.add(*(n * np.log(np.maximum(n, 1) / np.maximum(trials, 1)) for n in (hits, trials - hits)))
+
+    hits, trials = np.append(0, found.cumsum()), np.arange(len(found) + 1)
+    fits = likelihood(hits, trials) + likelihood(hits[-1] - hits, trials[-1] - trials)
+    return int(fits.argmax()) if fits.max() - fits[0] > _SURE else 0  # twice the usual bar: every place is tried
 
 
 def _is_above(rate: float, trials: float, other_rate: float, other_trials: float) -> bool:

@@ -11,6 +11,7 @@ from crossfield.settings.data import Data
 
 # To hold whole moments, a part may shrink to this share of its size, or grow by this share of all rows.
 _LEAST_SHARE, _MOST_EXTRA = 0.25, 0.29
+LEARNED = -1  # in place of a part: a row that the model to be continued has trained on
 
 
 def method(data: Data) -> str:
@@ -18,11 +19,17 @@ def method(data: Data) -> str:
 
 
 def assign(
-    data: Data, given: dict[str, int], time: Array | None, user: Array | None, originals: Array | None = None
+    data: Data,
+    given: dict[str, int],
+    time: Array | None,
+    user: Array | None,
+    originals: Array | None = None,
+    learned: Array | None = None,
 ) -> Array:
     """Each row's part. The parts that are not given are cut from the first source.
 
     `given` holds the row count of each source, in order. A copy goes where its row in `originals` goes.
+    `learned` marks the rows of the first source that are to be in no part.
     """
     rows = next(iter(given.values()))
     cut = {part: part not in given for part in ("valid", "test")}
@@ -31,10 +38,22 @@ def assign(
         events = slice(rows) if originals is None else originals[:rows] == np.arange(rows, dtype=np.uint32)
         time, user = (None if values is None else values[events] for values in (time, user))
         parts[events] = _cut(data, len(parts[events]), cut, time, user)
-        if originals is not None:
-            parts = parts[originals[:rows]]
+        if learned is not None and not _suits_new_rows(parts[events], learned[events]):
+            new = ~learned[events]
+            time, user = (None if values is None else values[new] for values in (time, user))
+            parts[np.arange(rows)[events][new]] = _cut(data, int(np.count_nonzero(new)), cut, time, user)
+    if learned is not None:
+        parts[learned] = LEARNED
+    if originals is not None and any(cut.values()):
+        parts = parts[originals[:rows]]
     later = [np.full(given[part], number, np.int8) for number, part in ((1, "valid"), (2, "test")) if part in given]
     return np.concatenate([parts, *later])
+
+
+def _suits_new_rows(parts: Array, learned: Array) -> bool:
+    """Whether the whole log's split can stay, which lets a continued model be compared with a retrained one."""
+    train, *held_out = np.bincount(parts[~learned], minlength=3)
+    return not parts[learned].any() and train >= max(held_out) / 2
 
 
 def _cut(data: Data, rows: int, cut: dict[str, bool], time: Array | None, user: Array | None) -> Array:

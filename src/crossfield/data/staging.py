@@ -3,8 +3,9 @@
 import math
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import polars as pl
@@ -25,10 +26,18 @@ _SAMPLE_CELLS = 2_000_000
 _WELL_MIXED = 1000  # changes of outcome from one row to the next
 
 
+class Earlier(Protocol):
+    """A model that is to be continued."""
+
+    @property
+    def time_format(self) -> str | None: ...
+    def learned(self, chunks: Iterable[pl.DataFrame], time: Array | None, given: Mapping[str, int]) -> Array: ...
+
+
 class Staged:
     """Each chunk has a file of its text and targets, and one of its times, its parts and which rows are copies.
 
-    The rows of a part that is not `held_out` join the training rows.
+    The rows of a part that is not `held_out` join the training rows. Those that `earlier` has learned are in no part.
     Reading ends after `limit` rows, or later if their outcomes are sorted or hardly vary.
     """
 
@@ -39,6 +48,7 @@ class Staged:
         folder: Path,
         held_out: Collection[str] = PARTS[1:],
         limit: float = math.inf,
+        earlier: Earlier | None = None,
     ) -> None:
         self.folder = folder
         self.heights: list[int] = []
@@ -52,11 +62,14 @@ class Staged:
         self.time_format = data.time_format
         time = user = None
         if data.time:
-            self.time_format = data.time_format or times.infer_spelling(self._text(data.time), data.time)
+            known = earlier.time_format if earlier else None
+            self.time_format = data.time_format or times.infer_spelling(self._text(data.time), data.time, known)
             time = self._gather(times.read(rows, data.time, self.time_format) for rows in self._text(data.time))
         if data.user and split.method(data) in ("user_time", "last_n"):
             user = self._gather(rows[data.user].hash().reinterpret(signed=True).abs() for rows in self._text(data.user))
-        parts = split.assign(data, given, time, user, originals)
+        learned = earlier.learned(self._whole_text(), time, given) if earlier else None
+        parts = split.assign(data, given, time, user, originals, learned)
+        self.learned = int(np.count_nonzero(parts == split.LEARNED))
         is_copy = (
             np.zeros(len(parts), bool) if originals is None else originals != np.arange(len(parts), dtype=np.uint32)
         )
@@ -72,7 +85,8 @@ class Staged:
             p: 0 if p in given else zlib.crc32(np.packbits(member[cut]).data) for p, member in members.items()
         }
         for part, size in self.sizes.items():
-            require(size, f"The split by {split.method(data)} leaves no {part} rows of {len(parts):,}; see data.split.")
+            among = f"{len(parts) - self.learned:,}{' new ones' if self.learned else ''}"
+            require(size, f"The split by {split.method(data)} leaves no {part} rows of {among}; see data.split.")
         for chunk, end in enumerate(np.cumsum(self.heights)):
             span = slice(end - self.heights[chunk], end)
             marks = {PART: parts[span], COPY: is_copy[span]} | ({} if time is None else {TIME: time[span]})
@@ -117,9 +131,12 @@ class Staged:
         return originals
 
     def _hashes(self, columns: Sequence[str]) -> Iterator[Array]:
+        return (copies.row_hashes(rows, columns) for rows in self._whole_text(pl.selectors.by_name(LINE, *columns)))
+
+    def _whole_text(self, columns: pl.Expr | str = "*") -> Iterator[pl.DataFrame]:
         for chunk in range(len(self.heights)):
             text = pl.scan_parquet(self._file("text", chunk), glob=False, schema=self.schema, missing_columns="insert")
-            yield copies.row_hashes(text.select(pl.selectors.by_name(LINE, *columns)).collect(), columns)
+            yield text.select(columns).collect()
 
     def _file(self, kind: str, chunk: int) -> Path:
         return self.folder / f"{kind}-{chunk}.parquet"

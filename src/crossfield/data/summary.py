@@ -46,6 +46,10 @@ def as_text(summary: Json) -> str:
     lines = [f"Split: {summary['split']}", text.getvalue().rstrip()]
     if copies := summary.get("copies"):
         lines.append(f"Copies: {copies:,} rows repeat an earlier event. Training sees each event once.")
+    if start := summary.get("start"):
+        skipped = f" The {start['skipped']:,} here that it has been through are skipped." if start["skipped"] else ""
+        unused = f" It has no field for {', '.join(start['unused'])}." if start["unused"] else ""
+        lines.append(f"Start: fit.start has learned from {start['rows']:,} rows.{skipped}{unused}")
     if weight := summary.get("weight"):
         lines.append(f"Weights: '{weight}' weights the rows, in the rates and means above too.")
     return "\n".join([*lines, f"Fields: {fields}", *kept_out(summary["left_out"])])

@@ -46,6 +46,7 @@ class TrainedRows:
     span: tuple[int, int] | None = None  # the training part's first and last time
     last_seen: int | None = None  # the last time of a training or validation row
     sketches: dict[str, Sketch] = field(default_factory=dict)
+    counts: Array | None = None  # how often the training rows used each id
 
     @property
     def period(self) -> str | None:
@@ -55,7 +56,7 @@ class TrainedRows:
         """Takes in a chunk of training or validation rows, with their encoding and times."""
         ids = fingerprints.identities(rows, batch, fingerprints.identifying(encoder))
         for name, values in (_untimed(ids, rows, encoder) | ({} if time is None else _timed(ids, time))).items():
-            self.sketches[name] = self.sketches.get(name, Sketch()).with_rows(values)
+            self.sketches[name] = self.sketches.get(name, Sketch()).with_rows(values, training)
         span = None if time is None else (int(time.min()), int(time.max()))
         self.last_seen = _latest(self.last_seen, span[1] if span else None)
         if training:
@@ -64,14 +65,13 @@ class TrainedRows:
 
     def merged(self, other: "TrainedRows") -> "TrainedRows":
         """For a model that went on to learn from other rows, with the same roles and its old ids kept."""
-        sketches = {name: sketch.merged(other.sketches[name]) for name, sketch in self.sketches.items()}
+        sketches = {name: sketch.continued(other.sketches[name]) for name, sketch in self.sketches.items()}
         last_seen = _latest(self.last_seen, other.last_seen)
         return TrainedRows(self.rows + other.rows, _covering(self.span, other.span), last_seen, sketches)
 
     def count_seen(self, rows: pl.DataFrame, encoder: Encoder) -> SeenCount:
         """Looks for a chunk of clean rows, which have been through `TargetReader`."""
-        encoder = fingerprints.identifying(encoder)
-        ids = fingerprints.identities(rows, encoder.encode(rows), encoder)
+        ids = _identities(rows, encoder)
         if (time := _times(rows, encoder)) is None:
             views = _untimed(ids, rows, encoder)
         else:
@@ -87,13 +87,39 @@ class TrainedRows:
         old = {name: sketch.old_rows(found[name]) for name, sketch in self.sketches.items()}
         return (old.get(_TIME, 0.0) + max(old[_IDS], old[_OUTCOME])) / max(total.rows, 1)
 
+    def identify(self, rows: pl.DataFrame, encoder: Encoder) -> Array:
+        """A number for each of some clean rows, for `learned` and `learned_share`."""
+        ids = _identities(rows, encoder)
+        return ids if self.span else _untimed(ids, rows, encoder)[_OUTCOME]
+
+    def learned(self, identities: Array, time: Array | None) -> Array:
+        """Marks the part of a log that was trained on. A few rows that were held out among those count with them."""
+        early, sketch, values = self._candidates(identities, time)
+        early[early] = sketch.training_rows(values)
+        return early
+
+    def learned_share(self, identities: Array, time: Array | None) -> float:
+        """The estimated share of these rows that were trained on, and not just validated on."""
+        early, sketch, values = self._candidates(identities, time)
+        return sketch.training_share(values) * float(early.mean())
+
+    def _candidates(self, identities: Array, time: Array | None) -> tuple[Array, Sketch, Array]:
+        if time is None or self.span is None:
+            return np.ones(len(identities), bool), self.sketches[_OUTCOME], identities
+        early = time <= self.span[1]
+        return early, self.sketches[_TIME], _timed(identities[early], time[early])[_TIME]
+
     def save(self, folder: Path) -> None:
         write_json(folder / "trained.json", {"rows": self.rows, "span": self.span, "last_seen": self.last_seen})
         tables = (  # the gaps between sorted values compress well
-            pl.DataFrame({"by": name, "gap": np.diff(sketch.values, prepend=np.uint64(0)), "rows": sketch.counts})
-            for name, sketch in self.sketches.items()
+            pl.DataFrame(
+                {"by": name, "gap": np.diff(s.values, prepend=np.uint64(0)), "rows": s.counts, "learned": s.learned}
+            )
+            for name, s in self.sketches.items()
         )
         pl.concat(tables).write_parquet(folder / "trained.parquet")
+        if self.counts is not None:
+            pl.DataFrame({"rows": self.counts}).write_parquet(folder / "counts.parquet")
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
@@ -101,8 +127,18 @@ class TrainedRows:
             return None
         saved = read_json(folder / "trained.json")
         tables = pl.read_parquet(folder / "trained.parquet", glob=False).partition_by("by", as_dict=True)
-        sketches = {by: Sketch(t["gap"].to_numpy().cumsum(), t["rows"].to_numpy()) for (by,), t in tables.items()}
-        return cls(saved["rows"], saved["span"] and tuple(saved["span"]), saved["last_seen"], sketches)
+        sketches = {
+            by: Sketch(t["gap"].to_numpy().cumsum(), t["rows"].to_numpy(), t["learned"].to_numpy())
+            for (by,), t in tables.items()
+        }
+        path = folder / "counts.parquet"
+        counts = pl.read_parquet(path, glob=False)["rows"].to_numpy() if path.exists() else None
+        return cls(saved["rows"], saved["span"] and tuple(saved["span"]), saved["last_seen"], sketches, counts)
+
+
+def _identities(rows: pl.DataFrame, encoder: Encoder) -> Array:
+    encoder = fingerprints.identifying(encoder)
+    return fingerprints.identities(rows, encoder.encode(rows), encoder)
 
 
 def _timed(ids: Array, time: Array) -> dict[str, Array]:

@@ -15,14 +15,14 @@ from crossfield.data.dataset import Dataset, Part
 from crossfield.errors import SettingError
 from crossfield.experiment.goal import Goal
 from crossfield.experiment.record import TRUTH
-from crossfield.models.scorer import Scorer
+from crossfield.experiment.start import Start
 from crossfield.schema import Array
 from crossfield.serving.member import Member
 from crossfield.serving.model import Model
 from crossfield.settings import checking
 from crossfield.settings.run import Run
 from crossfield.tasks.known import Outputs, task_of
-from crossfield.training.learner import Problem, score_rows
+from crossfield.training.learner import Prior, Problem, score_rows
 from crossfield.training.loop import Figures, Listener, Loop, Progress, Validation
 
 
@@ -33,11 +33,12 @@ class Fitting:
     dataset: Dataset
     checkpoint: Path
     leads: bool
-    start: Scorer | None = None
+    start: Start | None = None
 
     def __post_init__(self) -> None:
         run, dataset, task, kind = self.run, self.dataset, self.goal.task, self.goal.learner
         fit, settings = run.fit, checking.arguments(kind, run.model["solver"], "model.solver.")
+        origin = self.start.origin if self.start else None
         problem = Problem(
             dataset.train,
             task.name,
@@ -47,11 +48,12 @@ class Fitting:
             fit.batch_size,
             fit.negative_rate,
             run.trainer,
+            Prior(origin.rows, origin.counts(dataset.encoder.layout)) if origin else None,
         )
         with _seeded(run.seed):
             self.member = Member.build(run.model, dataset.encoder.layout, run.workspace.root)
             if self.start is not None:
-                self.member.scorer.start_from(self.start)
+                self.member.scorer.start_from(self.start.scorer)
             self.learner = kind(self.member.scorer, problem, **settings)  # type: ignore[call-arg, arg-type]
 
     @property

@@ -10,11 +10,12 @@ import torch
 from filelock import FileLock
 
 from crossfield.data.dataset import Dataset
-from crossfield.data.prepare import prepared, refit_data
+from crossfield.data.prepare import continued_data, prepared, refit_data
 from crossfield.experiment import tracking
 from crossfield.experiment.fitting import Fitting, scored_rows
 from crossfield.experiment.goal import goal_of
 from crossfield.experiment.record import RunFolder, RunRecord, model_facts
+from crossfield.experiment.start import Start, open_start
 from crossfield.schema import Json
 from crossfield.serving.model import Model
 from crossfield.settings.run import Run
@@ -41,9 +42,14 @@ class Job:
         self, run: Run, dataset: Dataset | None = None, fm_out: Path | None = None, tracked: bool = True
     ) -> None:
         self.run, self.goal, self.tracked, workspace = run, goal_of(run), tracked, run.workspace
+        self.start = open_start(run, self.goal) if run.fit.start else None
+        self.origin = self.start.origin if self.start else None
+        if self.origin:  # the start's fields and rows decide, whatever data set was given
+            dataset = continued_data(run.data, self.origin, workspace)
         self.dataset, self.fm_out = dataset or prepared(run.data, workspace), fm_out
         self.config = run.model_dump(exclude=None if run.fm else {"fm"})
-        choices = run.model_dump(include={"model", "fm", "fit", "trainer", "metric"})
+        # The start's content is in the data set's digest, and its place does not matter.
+        choices = run.model_dump(include={"model", "fm", "fit", "trainer", "metric"}, exclude={"fit": {"start"}})
         self.recipe = files.digest(self.dataset.digest, choices, training_digest([run.model, run.fm], workspace.root))
         self.name = f"{run.model['name']}-{run.data.name}-seed{run.seed}"
         self.checkpoints = cache.use(workspace, workspace.cache("checkpoints") / f"{self.recipe}-{run.seed}")
@@ -53,17 +59,19 @@ class Job:
         self.leads = self.goal.learner.leads(run.trainer)  # of several ranks, only the first writes
 
     def fitting(self) -> Fitting:
-        start = Model.load(self._trained_fm(), self.run.workspace).members[0].scorer if self.run.fm else None
+        start = self.start
+        if self.run.fm:
+            start = Start(Model.load(self._trained_fm(), self.run.workspace).members[0].scorer)
         return Fitting(self.run, self.goal, self.dataset, self.checkpoints / "fit", self.leads, start)
 
     def refit(self, held_out: tuple[str, ...], epochs: int, outputs: Outputs) -> Model:
         """Trains again, on all parts but those held out."""
-        start = None
+        start = self.start
         if self.run.fm:
             fm, fm_epochs = self._fm_job(), RunFolder(self._trained_fm()).record.best_epoch
             fm.checkpoints = self.checkpoints / "fm"
-            start = fm.refit(held_out, fm_epochs, Outputs()).members[0].scorer
-        dataset = refit_data(self.run.data, self.dataset, self.run.workspace, held_out)
+            start = Start(fm.refit(held_out, fm_epochs, Outputs()).members[0].scorer)
+        dataset = refit_data(self.run.data, self.dataset, self.run.workspace, held_out, self.origin)
         checkpoint = self.checkpoints / f"refit-{dataset.digest}-{epochs}"
         model = Fitting(self.run, self.goal, dataset, checkpoint, self.leads, start).refit(epochs, outputs)
         model.facts = {"refitted": True}
@@ -136,7 +144,7 @@ class Job:
             yield live
 
     def _record(self, work: Fitting, progress: Progress, run_id: str | None) -> RunRecord:
-        notes = work.learner.notes
+        notes = work.learner.notes + (self.start.notes if self.start else [])
         return RunRecord(
             name=self.run.model["name"],
             run_name=self.name,

@@ -12,13 +12,13 @@ _SPAN = 32  # columns that are eliminated at once
 
 
 @njit(cache=True)
-def by_row(ratings: Array, starts: Array) -> tuple[Array, Array]:
-    """For each user and each item in turn, the other side of its ratings, and their targets."""
+def by_row(ratings: Array, values: Array, starts: Array) -> tuple[Array, Array]:
+    """For each user and each item in turn, the other side of its ratings, and their values."""
     others, targets = np.empty(2 * len(ratings), np.int32), np.empty(2 * len(ratings), np.float32)
     free = starts.copy()
-    for rating in ratings:
+    for n, rating in enumerate(ratings):
         for row, other in ((rating.user, rating.item), (rating.item, rating.user)):
-            others[free[row]], targets[free[row]] = other, rating.target
+            others[free[row]], targets[free[row]] = other, values[n]
             free[row] += 1
     return others, targets
 
@@ -30,12 +30,17 @@ def solve_rows(
     starts: Array,
     others: Array,
     targets: Array,
+    roots: Array | None,
     vectors: Array,
     biases: Array,
     penalties: Array,
+    centres: Array | None,
     biased: bool,
 ) -> float:
-    """Solves each row's ridge regression, and returns the sum of their minima."""
+    """Solves each row's ridge regression, and returns the sum of their minima.
+
+    `roots` are the square roots of the ratings' weights. The penalties pull towards `centres`: a vector, then a bias.
+    """
     dim = vectors.shape[1]
     size = dim + biased  # the unknowns; the column after them holds the targets
     # Lanes run past the last column, into zeros.
@@ -47,6 +52,9 @@ def solve_rows(
     for row in range(first, end):
         if starts[row] == starts[row + 1]:
             continue
+        if roots is not None:  # noqa: SIM102 (Numba prunes only a plain test)
+            if not roots[starts[row] : starts[row + 1]].any():
+                continue
         gram.fill(0)
         for start in range(starts[row], starts[row + 1], _GATHER):
             count = min(_GATHER, starts[row + 1] - start)
@@ -58,10 +66,19 @@ def solve_rows(
                     store(block, n * step + k, load(vectors, other * dim + k, LINE))
                 for k in range(dim // LINE * LINE, dim):
                     block[n * step + k] = vectors[other, k]
+                if roots is not None:
+                    block[n * step + dim] = 1
                 block[n * step + size] = targets[start + n] - biases[other]
+                if roots is not None:
+                    for k in range(0, size + 1, LINE):
+                        store(block, n * step + k, roots[start + n] * load(block, n * step + k, LINE))
             _add_gram(block, count, step, gram, size + 1, gram_step)
         for k in range(size):
-            gram[k * gram_step + k] += penalties[row, 0 if k < dim else 1]
+            penalty = penalties[row, 0 if k < dim else 1]
+            gram[k * gram_step + k] += penalty
+            if centres is not None:
+                gram[k * gram_step + size] += penalty * centres[row, k]
+                gram[size * gram_step + size] += penalty * centres[row, k] ** 2
         objective += _solve(gram, gram_step, x)
         for k in range(dim):
             vectors[row, k] = x[k]

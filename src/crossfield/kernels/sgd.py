@@ -13,11 +13,20 @@ _AHEAD = 12  # ratings between asking for a row and needing it
 
 @njit(cache=True, nogil=True, fastmath={"contract"})
 def visit(
-    ratings: Array, vectors: Array, biases: Array, keeps: Array, lr: np.float32, bias_lr: np.float32, m: tuple[int, ...]
+    ratings: Array,
+    vectors: Array,
+    biases: Array,
+    keeps: Array,
+    lr: np.float32,
+    bias_lr: np.float32,
+    m: tuple[int, ...],
+    weighted: bool | None,
+    centres: Array | None,
 ) -> float:
     """One update for each rating, in order. `keeps` is what L2 leaves of [vector, bias]. Returns the squared error.
 
-    A tuple's length is part of its type, so `m` makes the vector length a constant.
+    L2 pulls towards `centres`: a vector, then a bias. A tuple's length is part of its type, so `m` makes the vector
+    length a constant. So is being None, so weights and centres cost nothing where there are none.
     """
     dim, last, loss = len(m), len(ratings) - 1, 0.0
     # Each error is worked out one rating early, so that the CPU does not wait for it, and again if that was too early.
@@ -32,12 +41,21 @@ def visit(
         too_early = (following.user == rating.user) | (following.item == rating.item)
 
         user, item = uint32(rating.user), uint32(rating.item)
-        loss += error * error
+        if weighted is None:
+            loss += error * error
+        else:
+            loss += rating.weight * error * error
+            error *= rating.weight
         biases[user] = (biases[user] + bias_lr * error) * keeps[user, 1]
         biases[item] = (biases[item] + bias_lr * error) * keeps[item, 1]
         keep_v, keep_w, v = keeps[user, 0], keeps[item, 0], load(vectors, user * dim, m)
         store(vectors, user * dim, keep_v * v + lr * error * keep_v * load(vectors, item * dim, m))
         store(vectors, item * dim, keep_w * load(vectors, item * dim, m) + lr * error * keep_w * v)
+        if centres is not None:
+            for row in (user, item):
+                pull = (np.float32(1) - keeps[row, 0]) * load(centres, row * (dim + 1), m)
+                store(vectors, row * dim, load(vectors, row * dim, m) + pull)
+                biases[row] += (np.float32(1) - keeps[row, 1]) * centres[row, dim]
     return loss
 
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crossfield.errors import require
+from crossfield.errors import CrossfieldError, require
 from crossfield.kernels.dispatch import on_kernels
 from crossfield.kernels.threads import parallel_kernels
+from crossfield.models.growing import grown_state, same_rows
 from crossfield.models.scorer import PairScorer, Scorer
 from crossfield.schema import PADDING, Array, Batch, Layout
 from crossfield.system.allocator import keep_freed_memory
@@ -33,6 +34,16 @@ class TorchScorer(nn.Module, Scorer):
             ids = torch.tensor(batch[start : start + size].padded(), device=device)
             scores[start : start + size] = _in_whole_tiles(self, ids)
         return scores
+
+    def start_from(self, trained: Scorer) -> None:
+        """Takes all the weights of a model like this one, whose vocabularies may be shorter."""
+        own = f"{type(self).__name__} has weights that cannot be matched with the new ids; override its start_from."
+        try:
+            self.load_state_dict(grown_state(trained.state_dict(), self.state_dict(), trained.layout, self.layout))
+        except RuntimeError:
+            raise CrossfieldError(own) from None
+        before, after = same_rows(trained.layout, self.layout)
+        require(np.allclose(self.score_batch(after), trained.score_batch(before), 1e-3, 1e-3), own)
 
     def graph(self) -> nn.Module:
         return self
@@ -96,7 +107,9 @@ class Network(TorchScorer):
         return score
 
     def start_from(self, trained: Scorer) -> None:
-        """Takes an FM's vectors, and its weights too if the table has room for them."""
+        """Of a model of another class, an FM, it takes the vectors, and the weights if the table has room for them."""
+        if type(trained) is type(self):
+            return super().start_from(trained)
         self.table.copy_(trained.state_dict()["table"][:, -self.table.shape[1] :])
 
 

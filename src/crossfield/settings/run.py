@@ -21,6 +21,7 @@ class Fit(Section):
     batch_size: PositiveInt | None
     negative_rate: Annotated[float, Field(gt=0, le=1)]
     refit: bool
+    start: str | None = None
 
 
 class Evaluation(Section):

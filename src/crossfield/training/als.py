@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import torch
 
 from crossfield.errors import require
 from crossfield.kernels import als as als_kernels
@@ -29,7 +30,10 @@ class ALS(Factorization):
         super().__init__(model, problem, [[prior, l2], [bias_prior, bias_l2]], init_std)
         require(l2 + prior > 0, "model.solver: ALS needs l2 or prior above 0.")
         self.starts = np.append(0, self.counts.cumsum())
-        self.others, self.targets = als_kernels.by_row(self.ratings, self.starts)
+        self.others, self.targets = als_kernels.by_row(self.ratings, self.ratings["target"], self.starts)
+        self.roots = None
+        if self.weighted:
+            self.roots = als_kernels.by_row(self.ratings, self.ratings["weight"], self.starts)[1] ** 0.5
         users, rows = model.layout.offsets[1:3]
         self.sides = [self._tasks(0, users), self._tasks(users, rows)]
         self._solve((0, 0))  # compiles, off the clock
@@ -43,11 +47,15 @@ class ALS(Factorization):
     def _solve(self, rows: tuple[int, int]) -> float:
         weights = self.vectors.numpy(), self.biases.numpy()
         ratings = self.starts, self.others, self.targets
-        return als_kernels.solve_rows(*rows, *ratings, *weights, self.penalties, self.biased)
+        return als_kernels.solve_rows(*rows, *ratings, self.roots, *weights, self.penalties, self.centres, self.biased)
 
     def run_epoch(self) -> float:
         in_threads(self._solve, self.sides[0])
         items_objective = sum(in_threads(self._solve, self.sides[1]))
         users = slice(self.sides[0][-1][1])
-        sizes = np.stack([self.vectors[users].square().sum(1), self.biases[users].square()], axis=1)
+        vectors, biases = self.vectors[users], self.biases[users]
+        if self.centres is not None:
+            centres = torch.from_numpy(self.centres[users])
+            vectors, biases = vectors - centres[:, :-1], biases - centres[:, -1]
+        sizes = np.stack([vectors.square().sum(1), biases.square()], axis=1)
         return items_objective + float((self.penalties[users] * sizes).sum())

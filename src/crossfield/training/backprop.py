@@ -16,6 +16,7 @@ from crossfield.errors import require
 from crossfield.models.base import Network
 from crossfield.schema import Array, Batch
 from crossfield.system.allocator import keep_freed_memory
+from crossfield.training.anchor import Anchor
 from crossfield.training.batches import Forgetting, default_batch_size, shuffled_buffers
 from crossfield.training.learner import Problem
 from crossfield.training.lightning import LightningLearner
@@ -24,6 +25,7 @@ from crossfield.training.rows import RowOptimizer
 
 Step = tuple[Tensor, Tensor, Tensor | None]  # ids, labels and weights
 _BATCHES_AT_ONCE = 16
+_CATCH_UP = 2  # a continued run has few steps in which to learn its new ids, so its table moves this much faster
 _BATCHES_FOR_STATISTICS = 50
 
 
@@ -31,7 +33,7 @@ class Backprop(LightningLearner):
     """Minimises the summed log loss plus `l2 / 2 * count^l2_power * |row|^2` for each row of the table."""
 
     tasks = ("click",)
-    distributed = True
+    distributed = continues = True
 
     def __init__(
         self,
@@ -61,15 +63,24 @@ class Backprop(LightningLearner):
         keep_freed_memory()
         self.offset = math.log(problem.negative_rate)
 
-        positives = np.count_nonzero(problem.train["label"])
-        negatives = (len(problem.train) - positives) * problem.negative_rate
-        nn.init.constant_(model.bias, math.log(positives / negatives))
-        self.batch_size = problem.batch_size or default_batch_size(positives + negatives)
-        self.steps_per_epoch = math.ceil((positives + negatives) / self.batch_size / _BATCHES_AT_ONCE)
-        counts = problem.counts * (positives + negatives) / len(problem.train)
-        penalty = l2 * np.maximum(counts, 1) ** l2_power / (positives + negatives)
-        self.rows = RowOptimizer(model.layout, table_lr, penalty.astype(np.float32))
-        self.forgetting = Forgetting(model.layout, problem.counts, forget)
+        train, prior = problem.train, problem.prior
+        positives = np.count_nonzero(train["label"])
+        rows = positives + (len(train) - positives) * problem.negative_rate  # in an epoch
+        rate = train.mean("label")
+        counts = problem.counts + prior.counts if prior else problem.counts
+        new_share = len(train) / (len(train) + prior.rows) if prior else 1
+        self.batch_size = problem.batch_size or default_batch_size(rows / new_share)
+        self.steps_per_epoch = math.ceil(rows / self.batch_size / _BATCHES_AT_ONCE)
+        self.forgetting = Forgetting(model.layout, counts, forget)
+        penalty = l2 * np.maximum(counts * rows / len(train), 1) ** l2_power
+        self.anchor = Anchor(model, problem, rate) if prior else None
+        if prior and self.anchor:
+            penalty += self.anchor.curvature * prior.counts
+            # All earlier rows bear on the dense layers, which therefore move only by the new rows' share.
+            self.lr, self.weight_decay, table_lr = lr * new_share, 0, table_lr * _CATCH_UP
+        else:
+            nn.init.constant_(model.bias, math.log(rate / (1 - rate)) - self.offset)
+        self.rows = RowOptimizer(model.layout, table_lr, (penalty / rows).astype(np.float32))
 
         self.steps = self.averaged_steps = 0
         self.means = nn.ParameterList(nn.Parameter(p.detach().clone(), requires_grad=False) for p in model.parameters())
@@ -97,7 +108,7 @@ class Backprop(LightningLearner):
         ids = ids.to(torch.int32).contiguous()
         f = self.rows.lookup(self.model.table, ids, self.steps).requires_grad_()
         self.looked_up.append((ids, f))
-        return f
+        return f if self.anchor is None else f + self.anchor(ids)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         groups = [
@@ -193,6 +204,8 @@ class Backprop(LightningLearner):
         self._update_means()
         for weight, mean in zip(model.parameters(), self.means, strict=True):
             weight.data = mean.data
+        if self.anchor:
+            model.table.data = model.table + self.anchor.table
         for buffer, live in zip(model.buffers(), self.model.buffers(), strict=True):
             buffer.copy_(live)
         # The statistics that batch normalisation gathered belong to the live weights, not to their mean.

@@ -18,8 +18,18 @@ class Rows(Protocol):
     def __len__(self) -> int: ...
     def __contains__(self, name: str) -> bool: ...
     def __getitem__(self, name: str) -> Array: ...
+    def get(self, name: str) -> Array | None: ...
+    def mean(self, name: str) -> float: ...
     def batch(self) -> Batch: ...
     def blocks(self) -> Iterator[Batch]: ...
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What the scorer has learned from already, in a run that continues a saved model."""
+
+    rows: int
+    counts: Array  # how often those rows used each id
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class Problem:
     batch_size: int | None
     negative_rate: float
     trainer: Json  # arguments of Lightning's Trainer
+    prior: Prior | None = None
 
 
 class Learner:
@@ -43,6 +54,7 @@ class Learner:
 
     tasks: tuple[str, ...] = ()  # what it can learn; it takes the first that the data has
     needs: tuple[str, ...] = ()  # further roles that the data must have
+    continues = False  # whether it can go on from a trained scorer, given `problem.prior`
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()

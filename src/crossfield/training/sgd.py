@@ -17,6 +17,7 @@ from crossfield.training.factorization import Factorization
 from crossfield.training.learner import Problem
 
 _RUNS = 2048  # a large block is shuffled in full once, and then in this many runs, which copy far faster
+_HEAVIEST = 2  # the most weight that one update takes
 
 
 class SGD(Factorization):
@@ -41,15 +42,24 @@ class SGD(Factorization):
         super().__init__(model, problem, [[prior, l2], [bias_prior, bias_l2]], init_std)
         require(lr > 0 and bias_lr >= 0 and 0 < lr_decay <= 1, "model.solver: lr and lr_decay must be above 0.")
         self.lr, self.bias_lr, self.lr_decay = lr, bias_lr * self.biased, lr_decay
+        self.pieces = self._split_heavy_ratings() if self.weighted else None
         self.shares = (self.penalties / np.maximum(self.counts, 1)[:, None]).astype(np.float32)  # for each rating
-        self.taste = taste
+        self.taste = 0 if problem.prior else taste
         self.grid = 8 if len(problem.train) < 2**25 else 32
         ratings, starts = sgd_kernels.sort_into_blocks(self.ratings, self.grid)
         self.blocks = np.split(ratings, starts[1:-1])
         for block, seed in zip(self.blocks, self._seeds(np.random.default_rng([problem.seed, 0, 3])), strict=True):
             block[:] = sgd_kernels.shuffled(block, seed, 1)
         self.visitor(self.vectors, self.biases, 0, 0)(ratings[:0])  # compiles, off the clock
-        hints.taste_vectors(self.ratings[:2], self.counts, self.users, 2, np.random.default_rng(0))  # likewise
+        hints.taste_vectors(self.ratings[:2], self.totals, self.users, 2, np.random.default_rng(0))  # likewise
+
+    def _split_heavy_ratings(self) -> Array:
+        """One step of many times the usual size would overshoot. Returns how many ratings each row has become."""
+        pieces = np.ceil(self.ratings["weight"] / _HEAVIEST).astype(np.int64)
+        self.ratings["weight"] /= np.maximum(pieces, 1)
+        self.ratings = np.repeat(self.ratings, pieces)
+        self.counts = np.add(*(np.bincount(self.ratings[side], None, len(self.counts)) for side in ("user", "item")))
+        return pieces
 
     def _seeds(self, rng: np.random.Generator) -> Array:
         return rng.integers(2**63, size=self.grid**2)
@@ -59,7 +69,7 @@ class SGD(Factorization):
         rates = np.array([lr, bias_lr], np.float32)
         keeps = 1 / (1 + rates * self.shares)  # dividing, so that a heavy penalty on a rare row cannot overshoot zero
         arguments = vectors.numpy(), biases.numpy(), keeps, rates[0], rates[1], (0,) * vectors.shape[1]
-        return lambda ratings: sgd_kernels.visit(ratings, *arguments)
+        return lambda ratings: sgd_kernels.visit(ratings, *arguments, self.weighted, self.centres)
 
     def on_train_start(self) -> None:
         """Here, and not on construction, so that it counts as training time."""
@@ -68,7 +78,7 @@ class SGD(Factorization):
 
             rng = np.random.default_rng([self.problem.seed, 0, 2])
             with threadpool_limits(1, user_api="blas"):  # BLAS may round differently with more threads
-                tastes = hints.taste_vectors(self.ratings, self.counts, self.users, self.vectors.shape[1], rng)
+                tastes = hints.taste_vectors(self.ratings, self.totals, self.users, self.vectors.shape[1], rng)
             self.vectors += self.taste * torch.from_numpy(tastes)
 
     def rates(self) -> tuple[float, float]:
@@ -114,7 +124,8 @@ class TimeSGD(SGD):
         super().__init__(model, problem, **shuffled)
         self.every_epoch = closing_passes == "all"
         self.closing_rates = closing_lr, closing_bias_lr * self.biased
-        ratings = self.ratings[np.argsort(problem.train["time"], kind="stable")]
+        time = problem.train["time"] if self.pieces is None else np.repeat(problem.train["time"], self.pieces)
+        ratings = self.ratings[np.argsort(time, kind="stable")]
         from_end = sgd_kernels.ranks_from_end(ratings, len(self.counts))
         self.ordered = ratings[np.argsort(-from_end, kind="stable")] if order == "user" else ratings
         recent = ratings[from_end < recent_ratings][np.argsort(-from_end[from_end < recent_ratings], kind="stable")]

@@ -166,7 +166,7 @@ class Encoder:
                 numbers[layout.numeric.index(number)] = values.clip(-_LARGEST, _LARGEST)
                 codes = np.where(np.isnan(values), FALLBACK, 1 + np.searchsorted(field.edges, values, side="right"))
             else:
-                codes = self._codes(lists[own].explode() if field.kind == "multi" else rows[field.name], field)
+                codes = self.codes(lists[own].explode() if field.kind == "multi" else rows[field.name], field)
                 if unseen is not None and not field.hashed:
                     unseen[field.name] += int((codes == FALLBACK).sum())
             if field.kind == "multi":
@@ -177,7 +177,8 @@ class Encoder:
         for_each(fill, range(layout.fields), rows.height)
         return replace(batch, ids=np.ascontiguousarray(ids.T), numbers=np.ascontiguousarray(numbers.T))
 
-    def _codes(self, values: pl.Series, field: Field) -> Array:
+    def codes(self, values: pl.Series, field: Field) -> Array:
+        """Each text's row within a field of categories."""
         if not field.hashed:
             return self._lookups[field.name](values) + 1
         sums = text_checksums(values, self.canonical_hashes)
