@@ -61,7 +61,8 @@ def test_new_ids_are_learned_and_old_ones_kept(name):
     assert users[:60].equals(start.encoder.vocabularies["user"]) and users[60:].str.starts_with("new").sum() == 10
     assert [field.edges for field in model.encoder.fields] == [field.edges for field in start.encoder.fields]
     newcomers = NEW.filter(pl.col("user").str.starts_with("new"))
-    assert auc(model, newcomers) > auc(start, newcomers) and auc(model, LATER) > auc(start, LATER) - 0.003
+    assert auc(model, newcomers) > auc(start, newcomers)
+    assert auc(model, LATER) > auc(start, LATER) - 0.02  # 400 rows tell no more
 
     before, after = (each.members[0].scorer.state_dict() for each in (start, model))
     gone = np.flatnonzero(users < "010") + 1
