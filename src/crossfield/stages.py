@@ -89,6 +89,7 @@ def evaluate() -> None:
     """Compares the models into build/report, and saves build/winner and its refit, build/champion."""
     with importing():
         from crossfield.config import compose, pipeline
+        from crossfield.data.dataset import Dataset
         from crossfield.experiment import comparison, tracking
         from crossfield.experiment.champion import Finals
 
@@ -96,9 +97,10 @@ def evaluate() -> None:
     project = compose.project(settings)
     folders = [BUILD / "models" / name for name in settings["models"]]
     finals = Finals(folders, workspace, project.evaluation, project.champion)
+    finals.explain(Dataset(BUILD / "data"))
     finals.scored_model(finals.board.winner).save(BUILD / "winner")
     finals.champion(_refit if project.champion.refit else None).save(BUILD / "champion")
-    comparison.write_results(finals.board, BUILD / "report", finals.data_name)
+    comparison.write_results(finals.board, BUILD / "report", finals.data_name, finals.commit)
     with tracking.opened(workspace, project.experiment) as store:
         finals.log(store, BUILD / "report")
 
@@ -128,13 +130,13 @@ def show() -> None:
     project, program = compose.project(settings), Path(sys.executable).with_name("crossfield")
     if unused := settings["unused"]:
         more = f" and {len(unused) - _MOST_NAMED} more" if len(unused) > _MOST_NAMED else ""
-        print(
-            f"Not used: {', '.join(unused[:_MOST_NAMED])}{more}. To read several files, make data.path their folder or a glob.\n"
-        )
-    print("Report:   build/report/report.html\nShip:     build/champion")
+        print(f"Not used: {', '.join(unused[:_MOST_NAMED])}{more}.")
+        print("To read several files, make data.path their folder or a glob.\n")
+    print("Report:   build/report/report.html\nModel:    build/champion")
     print(
         f"MLflow:   {os.path.relpath(program) if program.is_relative_to(Path.cwd()) else 'crossfield'} ui", flush=True
     )
     with tracking.opened(workspace, project.experiment) as store:
-        print(f"Registry: {promotion.offer(tracking.Registry(store, project.champion), BUILD / 'champion')}")
+        state = promotion.offer(tracking.Registry(store, project.champion), BUILD / "champion")
+    print("Registry: " + state.replace("\n", "\n" + " " * len("Registry: ")))
     cache.prune(workspace, project.cache_gib)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from crossfield.errors import require
 from crossfield.evaluation.baselines import CONSTANT, baselines
 from crossfield.evaluation.blend import Blend, too_few_to_blend
 from crossfield.evaluation.entry import Entry, Figures
+from crossfield.evaluation.explanation import Explanation
 from crossfield.evaluation.intervals import Bootstrap, Interval
 from crossfield.schema import Json
 from crossfield.settings.run import Evaluation
@@ -51,6 +53,10 @@ class Leaderboard:
         self.task = known.task_of(self.metric)
         self.notes: list[str] = []
         self.popularity: Figures = {}  # the top-k figures of offering everyone the most popular items
+        self.ranked = (0, 0)  # how many items top-k ranked, and for how many users
+        self.roles: Json = {}  # the data's settings, which say what the outcome is
+        self.explanation: Explanation | None = None  # of the winner, where its model is at hand
+        self.shipped: str | None = None  # what build/champion is, in the pipeline
         test = truth["test"]
         tasks = [task for task in known.TASKS.values() if task.truth in test]
         self.bootstraps = {task: Bootstrap(task, task.outcomes(test), options.resamples) for task in tasks}
@@ -158,18 +164,33 @@ class Leaderboard:
         }
         return Contest(title, metric, winner, reference, gaps, bootstrap.too_little)
 
-    def beats_baselines(self) -> bool:
-        """Whether, on validation, the winner is ahead of every baseline, and clearly ahead of the constant."""
+    def lead(self, entry: Entry, rival: Entry, metric: Metric) -> Interval:
+        """On the test rows. Positive where `entry` is the better."""
+        ours, theirs = (metric.sign * each.replicates[metric.name] for each in (entry, rival))
+        return self.bootstraps[known.task_of(metric)].interval(ours, theirs)
+
+    def lead_over_mean(self, entry: Entry) -> Interval:
+        """In the task's first metric, over giving every test row their mean outcome."""
+        bootstrap, metric = self.bootstraps[self.task], self.task.metrics[0]
+        truth = bootstrap.outcomes.truth
+        flat = bootstrap.replicates(metric, np.full(len(truth), bootstrap.outcomes.mean(truth)))
+        return bootstrap.interval(metric.sign * entry.replicates[metric.name], metric.sign * flat[None])
+
+    @cached_property
+    def beats_constant(self) -> bool:
+        """Whether, on validation, the winner is clearly ahead of the constant."""
         bootstrap = Bootstrap(self.task, self.task.outcomes(self.truth["valid"]), self.options.resamples)
         winner, constant = (
             np.stack([bootstrap.replicates(self.metric, seed) for seed in entry.column("valid", self.task.prediction)])
             for entry in (self.winner, self[CONSTANT])
         )
         lead = bootstrap.interval(self.metric.sign * winner, self.metric.sign * constant)
+        return lead.value > _CLEARLY * (lead.value - lead.low)
+
+    def beats_baselines(self) -> bool:
+        """Whether it is also ahead of every other baseline there."""
         best_baseline = max(self._standing(entry, self.metric) for entry in self.entries if entry.kind == "baseline")
-        return (
-            lead.value > _CLEARLY * (lead.value - lead.low) and self._standing(self.winner, self.metric) > best_baseline
-        )
+        return self.beats_constant and self._standing(self.winner, self.metric) > best_baseline
 
 
 def _mean(seeds: list[Figures]) -> Figures:

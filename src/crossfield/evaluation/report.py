@@ -1,108 +1,118 @@
-"""One self-contained HTML page of a leaderboard."""
+"""One self-contained HTML page of a leaderboard, for someone who was not there."""
 
-import html
+from datetime import date
 from pathlib import Path
 
-import plotly.graph_objects as go
 import polars as pl
-from jinja2 import Environment
-from plotly.offline import get_plotlyjs
+from jinja2 import Environment, StrictUndefined
 
 from crossfield.data.summary import part_rows
-from crossfield.evaluation import tables, verdicts
+from crossfield.evaluation import charts, tables, verdicts
+from crossfield.evaluation.baselines import CONSTANT
+from crossfield.evaluation.entry import Entry
 from crossfield.evaluation.leaderboard import Leaderboard
-
-_PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b4fb3", "#8c564b", "#9aa000"]
-_FIXED = {"blend": "#111827", "baseline": "#9ca3af", "outside": "#b45309"}
-
-
-def curves(board: Leaderboard) -> dict[str, pl.DataFrame]:
-    """Long tables of `model` and two axes. Each model shows its first seed."""
-    axes = {"roc": ("false positive rate", "true positive rate"), "calibration": ("predicted", "observed")}
-    found: dict[str, list[pl.DataFrame]] = {name: [] for name in ("learning", *axes)}
-    for entry in board.entries:
-        if entry.history:
-            key = f"valid_{board.metric.name}"
-            values = [epoch[key] for epoch in entry.history if key in epoch]
-            found["learning"].append(
-                pl.DataFrame({"model": entry.name, "epoch": range(1, len(values) + 1), "valid": values})
-            )
-        for name, points in entry.curves.items():
-            found[name].append(pl.DataFrame({"model": entry.name, **points}))
-    empty = {name: pl.DataFrame(schema=["model", *axes.get(name, ())]) for name in found}
-    return {name: pl.concat(frames) if frames else empty[name] for name, frames in found.items()}
+from crossfield.evaluation.segments import periods
+from crossfield.evaluation.tables import number
+from crossfield.schema import Json
+from crossfield.tasks.known import METRICS
 
 
-class _Charts:
-    def __init__(self, board: Leaderboard) -> None:
-        self.board, self.title = board, board.metric.title
-        models = [entry.name for entry in board.entries if entry.kind == "model"]
-        self.colours = {name: _PALETTE[n % len(_PALETTE)] for n, name in enumerate(models)}
-        self.colours |= {entry.name: _FIXED[entry.kind] for entry in board.entries if entry.kind != "model"}
-
-    def all(self) -> dict[str, go.Figure]:
-        lines = curves(self.board)
-        charts = {
-            "Gap to the winner, with 95% paired intervals": self.gaps(),
-            "Accuracy against training time": self.cost(),
-        }
-        charts["Learning curves"] = self.lines(lines["learning"], f"validation {self.title}")
-        for heading, name in (("ROC curves", "roc"), ("Calibration, in ten bins of equal size", "calibration")):
-            if lines[name].height:
-                charts[heading] = self.lines(lines[name], lines[name].columns[2])
-                top = 1 if name == "roc" else lines[name].drop("model").max_horizontal().max()
-                charts[heading].add_shape(type="line", x0=0, y0=0, x1=top, y1=top, line={"dash": "dot", "width": 1})
-        return charts
-
-    def gaps(self) -> go.Figure:
-        contest = self.board.contests[0]
-        figure = self._figure(f"test {self.title} minus {html.escape(contest.reference.name)}'s", "")
-        for name, gap in contest.gaps.items():
-            if name != "constant":  # so far off that it would squash the rest
-                bars = {"array": [gap.high - gap.value], "thickness": 2, "width": 4}
-                marker = {"color": self.colours[name], "size": 10}
-                figure.add_scatter(
-                    x=[gap.value], y=[html.escape(name)], error_x=bars, marker=marker, mode="markers", name=""
-                )
-        figure.add_vline(0, line={"color": _FIXED["blend"], "width": 1})
-        return figure.update_layout(showlegend=False, yaxis={"autorange": "reversed", "type": "category"})
-
-    def cost(self) -> go.Figure:
-        figure = self._figure("training seconds", f"test {self.title}")
-        for entry in self.board.entries:
-            if entry.seconds and self.board.metric.name in entry.test:
-                marker = {"color": self.colours[entry.name], "size": 12}
-                point = {"x": [entry.seconds], "y": [entry.test[self.board.metric.name]]}
-                figure.add_scatter(**point, name=html.escape(entry.name), marker=marker, mode="markers")
-        return figure.update_xaxes(type="log", dtick="D2", tickformat="~g")
-
-    def lines(self, points: pl.DataFrame, y_title: str) -> go.Figure:
-        _, x, y = points.columns
-        figure = self._figure(x, y_title)
-        for (name,), own in points.group_by("model", maintain_order=True):
-            line, mode = {"color": self.colours[name], "width": 1.6}, "lines+markers" if own.height < 20 else "lines"
-            figure.add_scatter(x=own[x].to_list(), y=own[y].to_list(), name=html.escape(name), line=line, mode=mode)
-        return figure
-
-    def _figure(self, x_title: str, y_title: str) -> go.Figure:
-        margin, font = {"l": 10, "r": 10, "t": 10, "b": 10}, {"family": "system-ui, sans-serif", "color": "#374151"}
-        axis = {"gridcolor": "#eef0f3", "automargin": True, "zeroline": False}
-        axes = {"xaxis": axis | {"title": x_title}, "yaxis": axis | {"title": y_title}}
-        return go.Figure(layout={"template": "none", "height": 330, "margin": margin, "font": font, **axes})
-
-
-def page(board: Leaderboard, data_name: str) -> str:
-    options = {"full_html": False, "include_plotlyjs": False, "config": {"displayModeBar": False}}
-    template = Environment(autoescape=True).from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    return template.render(
+def page(board: Leaderboard, data_name: str, commit: str | None = None) -> str:
+    templates = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=StrictUndefined)
+    folder, contest = Path(__file__).parent, board.contests[0]
+    sure = not verdicts.too_little(contest)
+    return templates.from_string((folder / "report.html").read_text("utf-8")).render(
+        style=(folder / "report.css").read_text("utf-8"),
+        board=board,
+        tables=tables,
+        verdicts=verdicts,
         data_name=data_name,
-        summary=board.summary,
-        parts=board.summary and part_rows(board.summary),
-        winner=board.winner.name,
-        verdicts=[verdicts.verdict(board, contest) for contest in board.contests],
-        notes=verdicts.notes(board),
-        tables=list(reversed(tables.tables(board).items())),
-        charts=[(heading, chart.to_html(**options)) for heading, chart in _Charts(board).all().items()],
-        by_user="group" in board.truth["test"].columns,
-        plotly=get_plotlyjs(),
+        sure=sure,
+        headline=_headline(board) if sure else "Too little to tell the models apart",
+        leads=[(rival, board.lead(board.winner, rival, board.metric)) for rival in charts.featured(board)[1:] if sure],
+        facts=_data_facts(board) | {"Report": f"{date.today()}" + (f", at commit {commit[:8]}" if commit else "")},
+        standings=tables.filled([tables.standing(board, entry) for entry in board.entries]),
+        gaps=_gap_axis(board) if sure else None,
+        weak=_weak_rows(board),
+        time=_over_time(board) if sure else None,
+        curves=charts.of_curves(board),
+        metrics=[metric for name, metric in METRICS.items() if any(name in entry.test for entry in board.entries)],
+        parts=board.summary and tables.filled(part_rows(board.summary)),
     )
+
+
+def _headline(board: Leaderboard) -> str:
+    name = board.winner.name
+    if not board.shipped:
+        alone = sum(entry.kind != "baseline" for entry in board.entries) == 1
+        return f"How {name} does" if alone else f"{name} comes first"
+    if doubt := verdicts.doubt(board):
+        return f"Do not ship: {doubt}"
+    return f"Ship {name}" if board.beats_baselines() else f"{name} comes first, but a baseline does as well"
+
+
+def _data_facts(board: Leaderboard) -> dict[str, str]:
+    roles, found = board.roles, {}
+    if roles.get("label"):
+        values = roles.get("positive")
+        listed = " or ".join(map(str, values if isinstance(values, list | tuple) else [values]))
+        found["Positive"] = (
+            f"a row whose “{roles['label']}” is {listed if values else '1 or true'}; called a click here"
+        )
+    elif roles.get("liked") is not None:
+        found["Positive"] = f"a rating of {roles['liked']:g} or more; called a click here"
+    if roles.get("rating"):
+        found["Rating"] = f"the column “{roles['rating']}”"
+    if roles.get("weight"):
+        found["Weights"] = f"“{roles['weight']}” weights the rows in every figure"
+    if not board.summary:
+        return found | {"Rows": f"{board.truth['test'].height:,}, which none of the models learned from"}
+    uses = {"train": "Trained on", "valid": "Chosen on", "test": "Tested on"}
+    for part, facts in board.summary["parts"].items():
+        found[uses[part]] = ", ".join(filter(None, [f"{facts['rows']:,} rows", facts.get("period")]))
+    return found
+
+
+def _gap_axis(board: Leaderboard) -> charts.Axis | None:
+    """Leaves out the constant, which is so far off that it would squash the rest."""
+    gaps = board.contests[0].gaps
+    near = [gap for name, gap in gaps.items() if name != CONSTANT or len(gaps) == 1]
+    return charts.Axis.covering([0, *(end for gap in near for end in (gap.low, gap.high))]) if near else None
+
+
+def _weak_rows(board: Leaderboard) -> tables.Rows:
+    return [
+        {"where": segment.name, "rows": f"{segment.rows:,}", board.task.metrics[0].title: number(segment.figure, ".3f")}
+        | {"elsewhere": number(segment.elsewhere, ".3f")}
+        | {"predicted": f"{segment.predicted:#.3g}", "observed": f"{segment.observed:#.3g}"}
+        for segment in (board.explanation.weak if board.explanation else [])
+    ]
+
+
+def _over_time(board: Leaderboard) -> Json | None:
+    """The leading entries in each period of the held-out rows, by their first seed."""
+    if "time" not in board.truth["test"]:
+        return None
+    task, shown = board.task, [entry for entry in charts.featured(board) if entry.name != CONSTANT]
+    parts = [part for part in board.truth if all(part in entry.seeds for entry in shown)]
+    truth = pl.concat([board.truth[part] for part in parts])
+    groups = pl.DataFrame({"period": periods(truth["time"])}).with_row_index().group_by("period").agg("index")
+    rows = {period: index.to_numpy() for period, index in zip(*groups.sort("period"), strict=True)}
+    if len(rows) < 2:
+        return None
+
+    def predictions(entry: Entry) -> pl.Series:
+        return pl.concat([pl.Series(entry.column(part, task.prediction)[0], dtype=pl.Float64) for part in parts])
+
+    outcomes, predicted = task.outcomes(truth), {entry.name: predictions(entry).to_numpy() for entry in shown}
+    figures = {
+        name: [board.metric.measure(outcomes[r], own[r]) for r in rows.values()] for name, own in predicted.items()
+    }
+    table = [
+        {"period": period, "rows": f"{len(own):,}", board.metric.title: number(figure, ".3f")}
+        | {"predicted": f"{outcomes[own].mean(predicted[board.winner.name][own]):#.3g}"}
+        | {"observed": f"{outcomes[own].mean(outcomes.truth[own]):#.3g}"}
+        for (period, own), figure in zip(rows.items(), figures[board.winner.name], strict=True)
+    ]
+    which = "validation and test" if len(parts) > 1 else "test"
+    return {"chart": charts.over_time(board, list(rows), figures), "table": table, "rows": which}

@@ -1,10 +1,14 @@
-"""Figures for each value of a column."""
+"""Figures for each value of a column, or each period."""
 
 import polars as pl
 
 from crossfield.schema import Json
 from crossfield.tasks.known import tasks_in
 from crossfield.tasks.metrics import ratio
+
+_MOST_PERIODS = 12
+_PERIODS = dict.fromkeys(("10m", "1h", "6h"), "%Y-%m-%d %H:%M") | dict.fromkeys(("1d", "2d", "1w"), "%Y-%m-%d")
+_PERIODS |= dict.fromkeys(("1mo", "3mo"), "%Y-%m") | dict.fromkeys(("1y", "2y", "5y"), "%Y")
 
 
 def figures_by(rows: pl.DataFrame, column: str) -> list[Json]:
@@ -23,3 +27,13 @@ def figures_by(rows: pl.DataFrame, column: str) -> list[Json]:
                 )
         records.append({key: None if found != found else found for key, found in record.items()})
     return records
+
+
+def periods(times: pl.Series) -> pl.Series:
+    """The start of each time's period as text, for the shortest period that makes few of them."""
+    moments = times.cast(pl.Datetime("us"))
+    for every, style in _PERIODS.items():
+        starts = moments.dt.truncate(every)
+        if starts.n_unique() <= _MOST_PERIODS:
+            return starts.dt.strftime(style)
+    return moments.dt.strftime("%Y")

@@ -1,6 +1,7 @@
 """The leaderboard as tables."""
 
 import math
+import textwrap
 
 from crossfield.evaluation import verdicts
 from crossfield.evaluation.entry import Entry
@@ -11,68 +12,96 @@ from crossfield.system.console import as_table
 from crossfield.tasks.known import METRICS
 
 Rows = list[dict[str, str]]
+_WIDTH = 110
 
 
-def _number(value: float | None, style: str = ".4f") -> str:
+def number(value: float | None, style: str = ".4f") -> str:
     return "" if value is None or math.isnan(value) else format(value, style)
 
 
-def _filled(rows: Rows) -> Rows:
-    """Without the columns that are empty all the way down."""
-    used = [key for key in rows[0] if any(row[key] for row in rows)]
-    return [{key: row[key] for key in used} for row in rows] if len(used) > 1 else []
-
-
-def _span(interval: Interval | None, style: str = ".4f") -> str:
+def span(interval: Interval | None, style: str = ".4f") -> str:
     return f"{interval.low:{style}} to {interval.high:{style}}" if interval and math.isfinite(interval.low) else ""
 
 
-def tables(board: Leaderboard) -> dict[str, Rows]:
-    """Titled tables of text. The last is the leaderboard itself."""
-    metric, title, entries, contest = board.metric.name, board.metric.title, board.entries, board.contests[0]
+def filled(rows: Rows) -> Rows:
+    """Without the columns that are empty all the way down, or the rows that are empty past their name."""
+    used = [key for key in rows[0] if any(row[key] for row in rows)] if rows else []
+    return [{key: row[key] for key in used} for row in rows if any(row[key] for key in used[1:])]
 
-    def certainty(entry: Entry) -> dict[str, str]:
-        gap = contest.gaps.get(entry.name)
-        return {
-            "model": entry.name,
-            "test": _number(entry.test.get(metric)),
-            "95% interval": _span(entry.intervals.get(metric)),
-            "seeds": str(len(entry.seeds["test"])) if entry.spread else "",
-            "seed sd": _number(entry.spread.get(metric)),
-            f"gap to {contest.reference.name}": _number(gap.value if gap else None, "+.4f"),
-            "its 95% interval": _span(gap, "+.4f"),
-        }
 
-    headers = {name: f"{name} ({mask.sum():,})" for name, mask in board.slices.items()}
-    slices = [{"model": e.name} | {h: _number(e.slices.get(name)) for name, h in headers.items()} for e in entries]
-    ranked = {e.name: e.test for e in entries if e.kind != "baseline"} | {"popularity": board.popularity}
-    ranking = [
-        {"model": name} | {verdicts.top_k_title(key): _number(found.get(key)) for key in board.popularity}
-        for name, found in ranked.items()
-    ]
-    main = [
-        {"model": e.name, f"valid {title}": _number(e.valid.get(metric))}
-        | {each.title: _number(e.test.get(name)) for name, each in METRICS.items()}
-        | {"train s": _number(e.seconds, ".1f")}
-        for e in entries
-    ]
-    order = f"validation {title}" if board.chosen_on == "valid" else title
-    found = {
-        "Top-k over the whole catalogue": _filled(ranking),
-        f"Test {title} by what training saw (rows)": _filled(slices),
-        f"How sure is the {title}?": _filled([certainty(entry) for entry in entries]),
-        f"Leaderboard: {board.truth['test'].height:,} test rows, in order of {order}": _filled(main),
+def heading(board: Leaderboard) -> str:
+    rows = f"{board.truth['test'].height:,} {'test ' * (board.chosen_on == 'valid')}rows"
+    return f"Leaderboard: {rows}, in order of {verdicts.ordering(board, board.contests[0])}"
+
+
+def standing(board: Leaderboard, entry: Entry) -> dict[str, str]:
+    """An entry's deciding figure, and its gap to the reference."""
+    metric, contest = board.metric, board.contests[0]
+    gap = contest.gaps.get(entry.name)
+    return {
+        "model": entry.name,
+        f"valid {metric.title}": number(entry.valid.get(metric.name)),
+        f"{'test ' * (board.chosen_on == 'valid')}{metric.title}": number(entry.test.get(metric.name)),
+        "seed sd": number(entry.spread.get(metric.name)),
+        f"gap to {contest.reference.name}": number(gap and gap.value, "+.4f"),
+        "95% interval": span(gap, "+.4f"),
     }
-    return {heading: rows for heading, rows in found.items() if rows}
+
+
+def all_figures(board: Leaderboard) -> Rows:
+    return filled(
+        [
+            {"model": entry.name}
+            | {metric.title: number(entry.test.get(name)) for name, metric in METRICS.items()}
+            | {f"95% interval of {board.metric.title}": span(entry.intervals.get(board.metric.name))}
+            | {"train s": number(entry.seconds, ".1f")}
+            for entry in board.entries
+        ]
+    )
+
+
+def by_novelty(board: Leaderboard) -> Rows:
+    """The deciding figure for the users and items that training saw, and for the others."""
+    headers = {name: f"{name} ({mask.sum():,})" for name, mask in board.slices.items()}
+    return filled(
+        [{"model": e.name} | {h: number(e.slices.get(name)) for name, h in headers.items()} for e in board.entries]
+    )
+
+
+def top_k(board: Leaderboard) -> Rows:
+    """In its own order, since the winner was not chosen by this."""
+    ranked = {entry.name: entry.test for entry in board.entries} | {"popularity": board.popularity}
+    first = next(iter(board.popularity), "")
+    return filled(
+        [
+            {"model": name} | {verdicts.top_k_title(key): number(ranked[name].get(key)) for key in board.popularity}
+            for name in sorted(ranked, key=lambda name: -ranked[name].get(first, 0))
+        ]
+    )
 
 
 def as_text(board: Leaderboard) -> str:
-    blocks = ["\n".join(verdicts.warnings(board))]
-    blocks += [f"{heading}\n{as_table(rows)}" for heading, rows in tables(board).items()]
-    blocks.append(
-        "\n".join([*(verdicts.verdict(board, contest) for contest in board.contests), *verdicts.notes(board)])
-    )
+    """What fits a terminal. The report and the CSV have the rest."""
+    others = [m for task in board.bootstraps for m in (task.metrics[0], task.loss) if m is not board.metric]
+    rows = [
+        standing(board, entry)
+        | {metric.title: number(entry.test.get(metric.name)) for metric in others}
+        | {"train s": number(entry.seconds, ".1f")}
+        for entry in board.entries
+    ]
+    blocks = [
+        _wrapped(verdicts.warnings(board)),
+        f"{heading(board)}\n{as_table(filled(rows))}",
+        "\n".join(_wrapped(verdicts.verdict(board, contest), "  ") for contest in board.contests),
+        _wrapped(verdicts.reasons(board)),
+        _wrapped([*filter(None, [board.shipped]), *verdicts.notes(board)]),
+    ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _wrapped(sentences: list[str], later_indent: str = "") -> str:
+    wrapper = textwrap.TextWrapper(_WIDTH, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(wrapper.fill(later_indent * bool(n) + sentence) for n, sentence in enumerate(sentences))
 
 
 def as_records(board: Leaderboard) -> list[Json]:

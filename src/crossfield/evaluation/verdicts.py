@@ -1,31 +1,52 @@
 """What a leaderboard shows, in sentences."""
 
+import math
+
+from crossfield.evaluation.baselines import CONSTANT
+from crossfield.evaluation.intervals import Interval
 from crossfield.evaluation.leaderboard import Contest, Leaderboard
+from crossfield.evaluation.weak_segments import Segment
 
-PART_WORDS = {"valid": "validation", "test": "test"}
+_COLLAPSE = 0.25  # of the validation lead over the constant; drift seldom takes so much
 
 
-def verdict(board: Leaderboard, contest: Contest) -> str:
-    rows = "the test rows" if board.chosen_on == "valid" else "these rows"
-    figure = f"validation {contest.metric.title}" if board.chosen_on == "valid" else contest.metric.title
-    if contest.too_little:
-        return (
-            f"Too little to tell the models apart by {contest.metric.title}: {rows} hold {contest.too_little}. "
-            f"{contest.winner.name} is listed first by {figure}, which may be luck."
-        )
+def too_little(contest: Contest) -> str | None:
+    """What the test rows hold, if that allows no verdict."""
+    unbounded = any(math.isinf(gap.low) for gap in contest.gaps.values())
+    return contest.too_little or (f"too few users with a {contest.metric.title}" if unbounded else None)
+
+
+def ordering(board: Leaderboard, contest: Contest) -> str:
+    """The figure that chose the winner."""
+    return f"validation {contest.metric.title}" if board.chosen_on == "valid" else contest.metric.title
+
+
+def verdict(board: Leaderboard, contest: Contest) -> list[str]:
+    """The winner, and then each rival's standing against the reference."""
+    figure, rows = ordering(board, contest), "the test rows" if board.chosen_on == "valid" else "these rows"
+    if lacking := too_little(contest):
+        return [
+            f"Too little to tell the models apart by {contest.metric.title}: {rows} hold {lacking}.",
+            f"{contest.winner.name} is listed first by {figure}, which may be luck.",
+        ]
     groups: dict[str, list[str]] = {"Better than": [], "Too close to call against": [], "Worse than": []}
     better, close, worse = groups.values()
     for name, gap in contest.gaps.items():
         (close if not gap.excludes_zero else better if contest.metric.sign * gap.value > 0 else worse).append(name)
+    if worse and (len(worse) > 3 or len(worse) == len(contest.gaps) > 1):
+        worse[:] = ["all the others" if better or close else "every other entry"]
     found = [f"{words} {contest.reference.name}: {', '.join(names)}." for words, names in groups.items() if names]
-    opening = f"{contest.title}, by {figure}: {contest.winner.name}."
-    return " ".join([opening, *([f"On {rows}, with 95% confidence:"] if found else []), *found])
+    return [f"{contest.title}, by {figure}: {contest.winner.name}.", *found]
+
+
+def sureness(lead: Interval) -> str:
+    return "too close to call" if not lead.excludes_zero else "clearly better" if lead.value > 0 else "clearly worse"
 
 
 def warnings(board: Leaderboard) -> list[str]:
-    """Where a baseline beats the winner."""
+    """Where a baseline beats the winner, or nearly does."""
     winner, metric, found = board.winner, board.metric, []
-    if board.contests[0].too_little:
+    if too_little(board.contests[0]):
         return []
     for entry in (entry for entry in board.entries if entry.kind == "baseline" and metric.name in entry.test):
         parts = {"validation": (entry.valid, winner.valid), "test": (entry.test, winner.test)}
@@ -42,11 +63,62 @@ def warnings(board: Leaderboard) -> list[str]:
             f"The baseline popularity beats the winner, {winner.name}, at recommending: "
             f"{top_k_title(key)} {board.popularity[key]:.4f} against {winner.test[key]:.4f}."
         )
+    if fall := collapse(board):
+        found.append(f"Check the outcomes of the test rows: {fall}.")
     return found
+
+
+def collapse(board: Leaderboard) -> str | None:
+    """Says so if the winner loses nearly all its lead over the constant on the test rows, as broken labels make it."""
+    if not board.summary or not board.beats_constant:
+        return None
+    winner, metric, constant = board.winner, board.metric, board[CONSTANT]
+    before = metric.sign * (winner.valid[metric.name] - constant.valid[metric.name])
+    after = board.lead(winner, constant, metric)
+    if after.value > _COLLAPSE * before or after.high > before:
+        return None
+    figures = f"{winner.valid[metric.name]:.4f} on validation to {winner.test[metric.name]:.4f} on test"
+    return f"the {metric.title} of {winner.name} goes from {figures}, little better than a constant's"
+
+
+def doubt(board: Leaderboard) -> str | None:
+    """Why the winner may have learned from broken rows. No test against another model could clear it of that."""
+    if not board.beats_constant:
+        return f"{board.winner.name} is not clearly better than a constant on validation"
+    return None if board.roles.get("test") else collapse(board)  # a refit leaves a named test file alone
 
 
 def top_k_title(key: str) -> str:
     return key.replace("_at_", "@").replace("ndcg", "NDCG")
+
+
+def made_of(board: Leaderboard) -> dict[str, float]:
+    """The winner's members with their shares, if it is a blend."""
+    return board.blend.shares(board.task) if board.blend and board.winner.kind == "blend" else {}
+
+
+def listed(shares: dict[str, float]) -> str:
+    return ", ".join(f"{member} {share:.0%}" for member, share in shares.items())
+
+
+def reasons(board: Leaderboard) -> list[str]:
+    """A few lines on what the winner is made of, what it rests on and where it fails."""
+    found, name = [], board.winner.name
+    if shares := made_of(board):
+        found.append(f"Made of: {listed(shares)}.")
+    if board.explanation and not too_little(board.contests[0]):
+        worth = ", ".join(f"{field} {lost:.4f}" for field, lost in list(board.explanation.worth.items())[:5])
+        found += [f"{board.metric.title} that {name} loses when a field is shuffled: {worth}."] * bool(worth)
+        found += [_weakness(board, segment) for segment in board.explanation.weak[:3] if segment.clear]
+    return found
+
+
+def _weakness(board: Leaderboard, segment: Segment) -> str:
+    elsewhere = "" if math.isnan(segment.elsewhere) else f" ({segment.elsewhere:.3f} elsewhere)"
+    return (
+        f"Weak where {segment.name}, {segment.rows:,} rows: {board.task.metrics[0].title} {segment.figure:.3f}"
+        f"{elsewhere}; predicts {segment.predicted:.3g} for {segment.observed:.3g}."
+    )
 
 
 def notes(board: Leaderboard) -> list[str]:

@@ -52,7 +52,7 @@ class Comparison:
                 board = comparison.of_models(models, self.rows, project.evaluation, self.baseline)
                 data_name = Path(self.rows).name if isinstance(self.rows, str | os.PathLike) else "rows"
             if folder:
-                comparison.write_results(board, folder, data_name)
+                comparison.write_results(board, folder, data_name, tracking.commit_of(workspace))
                 with tracking.opened(workspace, experiment) as store:
                     comparison.log_results(store, board, folder, data_name)
         return board

@@ -5,11 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from crossfield.data.dataset import Dataset
 from crossfield.errors import require
+from crossfield.evaluation import verdicts
 from crossfield.evaluation.entry import Entry
+from crossfield.evaluation.explanation import explain
 from crossfield.evaluation.leaderboard import Leaderboard
 from crossfield.experiment import comparison, entries, tracking
 from crossfield.experiment.record import LEFT_OUT, RunFolder, RunRecord, model_facts
+from crossfield.schema import Array, Batch
 from crossfield.serving.export import export_failure
 from crossfield.serving.model import Model
 from crossfield.serving.ranking import Ranking
@@ -26,7 +30,7 @@ class Finals:
         reasons = [f"Left out: {(f / LEFT_OUT).read_text('utf-8')}" for f in folders if (f / LEFT_OUT).exists()]
         runs = [RunFolder(seed) for folder in folders for seed in sorted(folder.glob("seed*"))]
         require(runs, "\n".join(["None of the pipeline's models could be trained.", *reasons]))
-        self.workspace, self.runs, self.first = workspace, entries.entries_of(runs), runs[0].record
+        self.commit, self.runs, self.first = tracking.commit_of(workspace), entries.entries_of(runs), runs[0].record
         self.models = {run: Model.load(run.folder, workspace) for run in runs}
         for entry, seeds in self.runs.items():
             reasons += [f"{entry.name} {note}." for note in seeds[0].record.notes]
@@ -34,6 +38,7 @@ class Finals:
                 entry.eligible = False
                 reasons.append(f"Not in the running, since champion.onnx is set: {entry.name}, as {failure}.")
         self.board = Leaderboard(list(self.runs), entries.shared_truth(runs), self.first.data, options)
+        self.board.roles = self.first.config["data"]
         self.board.notes += reasons
         self._rank_catalogue(options)
 
@@ -49,11 +54,8 @@ class Finals:
         model = self._assemble(entry, [self.models[run] for run in runs])
         if entry.kind == "blend":
             figures = {"valid": entry.valid, "test": entry.test}
-            model.facts = model_facts(figures, self.first.data["digest"], self._commit())
+            model.facts = model_facts(figures, self.first.data["digest"], self.commit)
         return model
-
-    def _commit(self) -> str | None:
-        return tracking.provenance(self.workspace).get(tracking.COMMIT)
 
     def _assemble(self, entry: Entry, parts: list[Model]) -> Model:
         """With the weights and the calibration that validation chose."""
@@ -71,27 +73,37 @@ class Finals:
         for entry, figures in zip(ranked, ranking.of_models(list(map(self.scored_model, ranked))), strict=True):
             entry.test |= figures
         board.popularity = ranking.of_popularity()
-        if board.popularity:
-            board.notes.append(f"Top-k ranks {catalogue.items.height:,} items for {len(ranking.users):,} test users.")
+        board.ranked = (catalogue.items.height, len(ranking.users))
+
+    def explain(self, dataset: Dataset) -> None:
+        """With the winner as it was scored, since its refit has seen the validation rows."""
+        board, model = self.board, self.scored_model(self.board.winner)
+
+        def predict(batch: Batch) -> Array:
+            return model.outputs[board.task](model.scores(batch))
+
+        board.explanation = explain(predict, len(model.encoder.fields), dataset.valid, dataset.encoder, board.metric)
 
     def champion(self, refit: Refit | None) -> Model:
         """The winner, with each member refitted if that is asked for and works."""
-        winner, model = self.board.winner, self.scored_model(self.board.winner)
-        facts = model.facts | {"commit": self._commit(), "beats_baselines": self.board.beats_baselines()}
+        board, winner, model = self.board, self.board.winner, self.scored_model(self.board.winner)
+        facts = model.facts | {"commit": self.commit, "beats_baselines": board.beats_baselines()}
         facts["made_of"] = [run.record.run_name for run in self.runs_in(winner)]
         parts = [refit(run) for run in self.runs_in(winner)] if refit else []
         if failures := [part for part in parts if isinstance(part, str)]:
-            self.board.notes.append(f"build/champion is {winner.name} as it was scored, since a refit of {failures[0]}")
+            board.shipped = f"build/champion is {winner.name} as it was scored, since a refit of {failures[0]}"
         elif parts:
             model = self._assemble(winner, [part for part in parts if isinstance(part, Model)])
             assert model.trained is not None
             facts["refitted"] = True
             period = f" ({model.trained.period})" if model.trained.period else ""
-            self.board.notes.append(
-                f"build/champion is {winner.name} refitted on {model.trained.rows:,} rows{period}. The figures describe "
-                "the models as they were scored, before that; build/winner is that one."
+            board.shipped = (
+                f"build/champion is {winner.name} refitted on {model.trained.rows:,} rows{period}. "
+                "The figures describe the models before any refit; build/winner is the one that was scored."
             )
-        return replace(model, facts=facts)
+        else:
+            board.shipped = f"build/champion is {winner.name} as it was scored, since champion.refit is off."
+        return replace(model, facts=facts | {"doubt": verdicts.doubt(board)})
 
     def log(self, store: tracking.Store, report: Path) -> None:
         """Makes sure that the store has every run, since DVC may have restored them from elsewhere."""

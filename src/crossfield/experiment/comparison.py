@@ -11,7 +11,7 @@ import polars as pl
 
 from crossfield.data import sink
 from crossfield.errors import require
-from crossfield.evaluation import report, tables, verdicts
+from crossfield.evaluation import charts, report, tables, verdicts
 from crossfield.evaluation.entry import Entry
 from crossfield.evaluation.leaderboard import Leaderboard
 from crossfield.evaluation.outside import outside_entry
@@ -47,6 +47,7 @@ def of_runs(runs: list[RunFolder], options: Evaluation, scores: Mapping[str, Any
     if baseline and baseline not in [entry.name for entry in (*models, *outside)]:
         baseline = next((e.name for e, seeds in models.items() if any(r.is_called(baseline) for r in seeds)), baseline)
     board = Leaderboard([*models, *outside], truth, runs[0].record.data, options, baseline)
+    board.roles = runs[0].record.config["data"]
     board.notes += [f"{entry.name} {note}." for entry, seeds in models.items() for note in seeds[0].record.notes]
     return board
 
@@ -70,22 +71,27 @@ def of_models(
                 require(same or column == "group", f"{models[0][0]} and {name} read the {column} differently.")
         predicted = scored.rows.lazy().select(pl.selectors.by_name(PREDICTIONS, require_all=False))
         used[name] += 1
-        listed.append(Entry(name if used[name] == 1 else f"{name} ({used[name]})", "model", {"test": [predicted]}))
-    return Leaderboard(listed, {"test": pl.DataFrame(truth)}, None, options, baseline)
+        unique = name if used[name] == 1 else f"{name} ({used[name]})"
+        period = f", trained on {model.trained.period}" if model.trained and model.trained.period else ""
+        listed.append(Entry(unique, "model", {"test": [predicted]}, f"a saved {model.name}{period}"))
+    board = Leaderboard(listed, {"test": pl.DataFrame(truth)}, None, options, baseline)
+    board.roles = models[0][1].encoder.roles.model_dump()
+    return board
 
 
-def write_results(board: Leaderboard, folder: Path, data_name: str) -> None:
+def write_results(board: Leaderboard, folder: Path, data_name: str, commit: str | None = None) -> None:
     sink.write([as_frame(board)], folder / "leaderboard.csv")
     (folder / "leaderboard.txt").write_text(tables.as_text(board), "utf-8")
     files.write_json(folder / "metrics.json", tables.as_metrics(board))
-    (folder / "report.html").write_text(report.page(board, data_name), "utf-8")
-    for name, points in report.curves(board).items():
+    (folder / "report.html").write_text(report.page(board, data_name, commit), "utf-8")
+    for name, points in charts.curves(board).items():
         files.write_json(folder / f"{name}.json", points.to_dicts())
 
 
 def log_results(store: tracking.Store, board: Leaderboard, folder: Path, data_name: str) -> None:
     with store.run(f"leaderboard-{data_name}", {}, {"kind": "leaderboard"}) as run:
-        run.tag({"winner": board.winner.name, "mlflow.note.content": verdicts.verdict(board, board.contests[0])})
+        verdict = " ".join(verdicts.verdict(board, board.contests[0]))
+        run.tag({"winner": board.winner.name, "mlflow.note.content": verdict})
         if board.summary:
             run.log_data(data_name, board.summary)
         run.upload(*(folder / name for name in ("report.html", "leaderboard.csv", "leaderboard.txt")))

@@ -14,28 +14,33 @@ from crossfield.settings.run import Evaluation
 if TYPE_CHECKING:
     from crossfield.serving.model import Model
 
+_NEWCOMER = "newcomer"
+
 
 def offer(registry: Registry, folder: Path) -> str:
     """Registers a pipeline's champion, and says where things then stand. Only a first good one goes to production."""
     if os.environ.get("DVC_EXP_BASELINE_REV"):
-        return f"an experiment registers nothing; {state(registry)}"
+        return f"An experiment registers nothing.\n{state(registry)}"
     folder = find_model(folder)
-    version, champion = registry.register(folder), registry.aliases().get(CHAMPION)
-    first = champion is None and read_facts(folder).get("beats_baselines")
-    if version != champion:
+    version, facts, aliases = registry.register(folder), read_facts(folder), registry.aliases()
+    first = CHAMPION not in aliases and facts.get("beats_baselines") and not facts.get("doubt")
+    if first or version > max(aliases.values(), default=0):  # an older commit's model is no challenger
         registry.point(CHAMPION if first else CHALLENGER, version)
-    lines = [f"build/champion is version {version}; {state(registry)}"]
-    if champion is None and not first:
-        lines.append("It does not clearly beat the baselines on validation, so it is not made the champion.")
-    elif champion not in (None, version):
-        lines.append("To test it and put it in production: crossfield promote build/champion --rows NEWER_ROWS")
+    lines = [f"build/champion is version {version}.", state(registry)]
+    if not first and version != aliases.get(CHAMPION):
+        if facts.get("doubt"):
+            lines.append(f"It should stay out of production: {facts['doubt']}.")
+        elif CHAMPION in aliases:
+            lines.append("To test it and put it in production: crossfield promote build/champion --rows NEWER_ROWS")
+        else:
+            lines.append("It does not beat the baselines on validation, so it is not made the champion.")
     return "\n".join(lines)
 
 
 def state(registry: Registry) -> str:
     aliases = registry.aliases()
     found = [f"models:/{registry.name}@{a} is version {aliases[a]}" for a in (CHAMPION, CHALLENGER) if a in aliases]
-    return "; ".join([*found, *([] if CHAMPION in aliases else ["there is no champion yet"])]) + "."
+    return "; ".join([*found, *([] if CHAMPION in aliases else ["no version is the champion yet"])]) + "."
 
 
 def promote(registry: Registry, source: str, rows: str | None, options: Evaluation, allow: Collection[str]) -> str:
@@ -50,12 +55,14 @@ def promote(registry: Registry, source: str, rows: str | None, options: Evaluati
             return f"Nothing to do: {state(registry)}"
         newcomer = load(workspace, folder, allow)  # what cannot be loaded must not reach production
         if rows:
-            models = [("newcomer", newcomer)]
+            doubt = newcomer.facts.get("doubt")
+            require(not doubt, f"Not promoted: {doubt}. Check its data, or leave out --rows to promote it anyway.")
+            models = [(_NEWCOMER, newcomer)]
             models += [(CHAMPION, load(workspace, registry.uri(champion), allow))] if champion else []
             _require_no_worse(models, rows, options)
             require(registry.aliases().get(CHAMPION) == champion, "The champion changed during the test; run it again.")
         registry.point(CHAMPION, version or registry.register(find_model(folder)))
-    undo = f" To roll back: crossfield promote --version {champion}" if champion else ""
+    undo = f"\nTo roll back: crossfield promote --version {champion}" if champion else ""
     return f"Promoted: {state(registry)}{undo}"
 
 
@@ -64,14 +71,20 @@ def _require_no_worse(models: list[tuple[str, "Model"]], rows: str, options: Eva
     from crossfield.experiment import comparison
 
     board = comparison.of_models(models, rows, options, baseline=models[-1][0])
-    print(tables.as_text(board))
-    if len(models) == 1:
-        return
-    metric, gap = board.metric, board.contests[0].gaps.get("newcomer")
-    require(gap is not None, f"Not promoted: the newcomer gives no {metric.title}, which is the figure that decides.")
-    assert gap is not None
-    require(math.isfinite(gap.low), "Not promoted: these rows are too few to test on. Give more, or leave out --rows.")
+    print(tables.as_text(board), flush=True)
+    newcomer, metric = board[_NEWCOMER], board.metric
+    require(metric.name in newcomer.replicates, f"Not promoted: the newcomer gives no {metric.title}, which decides.")
+    bounded = math.isfinite(newcomer.intervals[metric.name].low)
+    require(bounded, "Not promoted: these rows are too few to test on. Give more, or leave out --rows.")
+    # The loss counts too, unless the deciding figure is clearly better: a figure of order is blind to calibration.
+    for each in (metric, board.task.loss) if len(models) > 1 else ():
+        lead = board.lead(newcomer, board[CHAMPION], each)
+        worse = f"the newcomer is worse than the champion, by {-lead.value:.4f} in {each.title}"
+        require(lead.high >= 0, f"Not promoted: {worse}.")
+        if lead.low > 0:
+            break
+    # On rows with broken labels all models tie, which says nothing for the newcomer.
     require(
-        metric.sign * gap.value > 0 or not gap.excludes_zero,
-        f"Not promoted: the newcomer is worse than the champion, by {abs(gap.value):.4f} in {metric.title}.",
+        board.lead_over_mean(newcomer).low > 0,
+        "Not promoted: on these rows the newcomer is not clearly better than a constant. Check their outcomes.",
     )

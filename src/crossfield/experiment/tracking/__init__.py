@@ -4,7 +4,7 @@ from crossfield.experiment.tracking.errors import StoreAwayError, TrackingError
 from crossfield.experiment.tracking.location import tracking_uri
 from crossfield.experiment.tracking.registry import Registry
 from crossfield.experiment.tracking.runs import LiveRun, key_name, metric_tags, parameters
-from crossfield.experiment.tracking.store import COMMIT, Store, downloaded_model, opened, provenance
+from crossfield.experiment.tracking.store import COMMIT, Store, commit_of, downloaded_model, opened, provenance
 
 __all__ = [
     "COMMIT",
@@ -13,6 +13,7 @@ __all__ = [
     "Store",
     "StoreAwayError",
     "TrackingError",
+    "commit_of",
     "downloaded_model",
     "key_name",
     "metric_tags",

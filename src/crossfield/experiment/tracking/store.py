@@ -180,6 +180,10 @@ def provenance(workspace: Workspace) -> Json:
     return tags | {"mlflow.source.name": "crossfield", "mlflow.source.type": "LOCAL"}
 
 
+def commit_of(workspace: Workspace) -> str | None:
+    return provenance(workspace).get(COMMIT)
+
+
 @contextmanager
 def downloaded_model(workspace: Workspace, uri: str) -> Iterator[Path]:
     with plain_errors(), tempfile.TemporaryDirectory() as folder:
