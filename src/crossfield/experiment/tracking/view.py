@@ -17,13 +17,10 @@ def runs_page(store: Store) -> str:
     runs = search_all(store.client, store.id, "attributes.status = 'FINISHED'")
     metric, logged = _sorting_metric(runs), {key for run in runs for key in run.data.metrics}
     usual = [f"valid_{each.name}" for task in TASKS.values() for each in (task.metrics[0], task.loss)]
-    keys = [f"valid_{metric.name}", *(key for key in (*usual, "train_seconds") if key in logged)]
-    columns = [f"metrics.`{key}`" for key in dict.fromkeys(keys)]
-    view = {
-        "orderByKey": columns[0],
-        "orderByAsc": not metric.higher_is_better,
-        "selectedColumns": ["attributes.`Dataset`", *columns],
-    }
+    # MLflow puts attributes first and metrics in alphabetical order, and a laptop has room for about two columns.
+    first = f"valid_{metric.name}"
+    columns = [f"metrics.`{key}`" for key in (first, *sorted(key for key in logged & set(usual) if key > first))]
+    view = {"orderByKey": columns[0], "orderByAsc": not metric.higher_is_better, "selectedColumns": columns}
     store.client.set_experiment_tag(store.id, f"mlflow.sharedViewState.{_KEY}", json.dumps(view))
     return f"/#/experiments/{store.id}/runs?workflowType=machine_learning&viewStateShareKey={_KEY}"
 
