@@ -56,7 +56,7 @@ def _sample(
         return np.arange(len(outcomes.truth)), outcomes
     kinds, chance = task.evidence(outcomes).values(), np.zeros(len(outcomes.truth))
     for weights in kinds:
-        chance[weights > 0] = min(size / len(kinds) / max(np.count_nonzero(weights), 1), 1)
+        chance[weights > 0] = min(size / len(kinds) / max(int(np.count_nonzero(weights)), 1), 1)
     lot = rng.random(len(chance))
     if outcomes.user is not None and math.isnan(metric.measure(replace(outcomes, user=None), lot)):
         lot = lot[np.unique(outcomes.user, return_inverse=True)[1]]  # a figure of whole users needs whole users

@@ -66,7 +66,7 @@ def _data_facts(board: Leaderboard) -> dict[str, str]:
     if roles.get("weight"):
         found["Weights"] = f"“{roles['weight']}” weights the rows in every figure"
     if not board.summary:
-        return found | {"Rows": f"{board.truth['test'].height:,}, which none of the models learned from"}
+        return found | {"Rows": f"{board.truth['test'].height:,} that are new to the models"}
     uses = {"train": "Trained on", "valid": "Chosen on", "test": "Tested on"}
     for part, facts in board.summary["parts"].items():
         found[uses[part]] = ", ".join(filter(None, [f"{facts['rows']:,} rows", facts.get("period")]))

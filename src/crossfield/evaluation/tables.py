@@ -43,7 +43,7 @@ def standing(board: Leaderboard, entry: Entry) -> dict[str, str]:
         f"valid {metric.title}": number(entry.valid.get(metric.name)),
         f"{'test ' * (board.chosen_on == 'valid')}{metric.title}": number(entry.test.get(metric.name)),
         "seed sd": number(entry.spread.get(metric.name)),
-        f"gap to {contest.reference.name}": number(gap and gap.value, "+.4f"),
+        f"gap to {contest.reference.name}": number(gap.value if gap else None, "+.4f"),
         "95% interval": span(gap, "+.4f"),
     }
 

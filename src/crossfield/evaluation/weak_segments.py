@@ -69,7 +69,7 @@ def weak_segments(
 ) -> list[Segment]:
     """The clear ones, or else the nearest. `outcomes` and `predicted` are of `sample`, which is from `part`."""
     found = [c for n in range(len(encoder.fields)) for c in _candidates(task, outcomes, predicted, sample, encoder, n)]
-    shown, segments = Counter[int](), []
+    shown, segments = Counter[int](), list[Segment]()
     sureness = _sureness(task, outcomes, predicted, found)
     enough = -ndtri(_FALSE_ALARMS / max(3 * len(found), 1))  # Bonferroni's: each may be worse, too high or too low
     ordered = sorted(sureness, key=lambda c: -sureness[c])
@@ -93,7 +93,7 @@ def _candidates(
         return []
     for code, rows in _large_groups(*_codes(sample, encoder, number)):
         own = outcomes[rows]
-        evidence = min(int(np.count_nonzero(weights)) for weights in task.evidence(own).values())
+        evidence = _evidence(task, own)
         if evidence >= _FEWEST_OF_A_KIND and (code == FALLBACK or number != encoder.layout.user):
             found.append(_Candidate(number, code, rows, evidence, metric.measure(own, predicted[rows])))
     total, evidence = sum(c.figure * c.evidence for c in found), sum(c.evidence for c in found)
@@ -101,11 +101,15 @@ def _candidates(
         # Like for like: within one value, the field itself is no help. The fallback is many values, as the rest are.
         if candidate.code == FALLBACK and len(rest := np.delete(np.arange(len(sample)), candidate.rows)):
             candidate.elsewhere = metric.measure(outcomes[rest], predicted[rest])
-            candidate.evidence_elsewhere = min(map(np.count_nonzero, task.evidence(outcomes[rest]).values()))
+            candidate.evidence_elsewhere = _evidence(task, outcomes[rest])
         elif others := evidence - candidate.evidence:
             candidate.elsewhere = (total - candidate.figure * candidate.evidence) / others
             candidate.evidence_elsewhere = others
     return found
+
+
+def _evidence(task: Task, outcomes: Outcomes) -> int:
+    return min(int(np.count_nonzero(weights)) for weights in task.evidence(outcomes).values())
 
 
 def _codes(batch: Batch, encoder: Encoder, number: int) -> tuple[Array, Array]:
