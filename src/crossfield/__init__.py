@@ -1,6 +1,7 @@
 """Click and rating prediction: `train`, `compare` and `evaluate` models; `load` one to predict and recommend."""
 
 import os
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # Numba caches its kernels beside the package or else in the home folder, and fails if it can write to neither.
 if not any(os.access(folder, os.W_OK) for folder in (Path(__file__).parent, os.path.expanduser("~"))):  # noqa: PTH111
     os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(".crossfield/kernels").resolve()))
+
+# A stage script of an earlier release gets one line of advice, in place of a traceback.
+if sys.argv and Path(sys.argv[0]).parent.name == "pipelines":
+    from crossfield.cli.outdated import explain_failed_imports
+
+    explain_failed_imports()
 
 
 def load(source: str | os.PathLike[str], *, allow: Collection[str] = ()) -> "Model":

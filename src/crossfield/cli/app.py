@@ -11,6 +11,7 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from crossfield.cli.outdated import require_upgraded
 from crossfield.config import compose
 from crossfield.data.prepare import prepared
 from crossfield.system import cache
@@ -41,6 +42,7 @@ class PrivateRay(Callback):
 
 
 def main() -> None:
+    require_upgraded()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach our own handler
     program = sys.argv
     options = [f"--config-dir={folder}" for folder in compose.extra_folders()]

@@ -22,9 +22,15 @@ def _load(arguments: argparse.Namespace) -> Any:
 
 def init(arguments: argparse.Namespace) -> None:
     """Make a DVC project, on the sample or on your own data."""
-    from crossfield.cli.init import create
+    if arguments.upgrade:
+        from crossfield.cli.upgrade import upgrade
 
-    create(arguments.dir, arguments.data, arguments.overrides)
+        require(not (arguments.data or arguments.overrides), "--upgrade takes no --data and no overrides.")
+        upgrade(arguments.dir)
+    else:
+        from crossfield.cli.init import create
+
+        create(arguments.dir, arguments.data, arguments.overrides)
 
 
 def split(arguments: argparse.Namespace) -> None:

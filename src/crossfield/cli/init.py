@@ -4,22 +4,23 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from crossfield.cli import template
 from crossfield.cli.own_data import adopt, describe
 from crossfield.errors import require
 from crossfield.system.console import say
-from crossfield.system.workspace import TEMPLATE
-
-_COPIED = ("conf", "pipelines", "dvc.yaml", "data.dvc", ".dvcignore", ".gitignore", ".dvc/config", ".dvc/.gitignore")
+from crossfield.system.workspace import TEMPLATE, Workspace
 
 
 def create(folder: Path, source: str | None, overrides: list[str]) -> None:
-    taken = [name for name in (*_COPIED, "params.yaml", "data") if (folder / name).exists() and name != ".gitignore"]
+    written = (*template.COPIED, template.PARAMS, "data")
+    taken = [name for name in written if (folder / name).exists() and name != ".gitignore"]
     own_data = bool(source) and Path(str(source)).resolve().is_relative_to((folder / "data").resolve())
-    require(taken in ([], ["data"] * own_data), f"{folder} already has {', '.join(taken)}; choose a new folder.")
+    advice = "choose a new folder" + ", or add --upgrade" * Workspace(folder, folder).is_project
+    require(taken in ([], ["data"] * own_data), f"{folder} already has {', '.join(taken)}; {advice}.")
     require(source or not overrides, "Overrides describe --data, which is missing.")
     described = describe(source, overrides, folder if own_data else None) if source else None
 
-    for name in _COPIED:
+    for name in template.COPIED:
         original, copy = TEMPLATE / name, folder / name
         copy.parent.mkdir(parents=True, exist_ok=True)
         if original.is_dir():
@@ -27,7 +28,9 @@ def create(folder: Path, source: str | None, overrides: list[str]) -> None:
         else:
             with copy.open("ab") as file:  # an existing .gitignore keeps its lines
                 file.write(b"\n" * bool(file.tell()) + original.read_bytes())
-    (folder / "params.yaml").write_text("{}\n", "utf-8")
+    (folder / template.PARAMS).write_text(template.NO_PARAMS, "utf-8")
+    config = folder / template.CONFIG
+    config.write_text(template.with_project_name(config.read_text("utf-8"), folder), "utf-8")
     # `check-ignore` exits with 1 only inside a repository that would track the project.
     if subprocess.run(["git", "check-ignore", "-q", "dvc.yaml"], cwd=folder, capture_output=True).returncode != 1:
         subprocess.run(["git", "init", "-q"], cwd=folder, check=True, capture_output=True)

@@ -95,3 +95,7 @@ def adopt(folder: Path, data: Json, places: dict[Path, Path]) -> None:
     added = subprocess.run([sys.executable, "-m", "dvc", "add", "-q", "data"], cwd=folder)
     require(added.returncode == 0, f"`dvc add data` failed in {folder}.")
     say(f"conf/data/{data['name']}.yaml:\n{text}")
+    if (folder / data["path"]).is_file():
+        say("To add later files, put them in data/ and make `path` a glob that takes them all.")
+    elif (folder / data["path"]).is_dir():
+        say(f"To add later files, put them in {data['path']}/.")
