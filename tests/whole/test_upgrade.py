@@ -9,7 +9,6 @@ from contextlib import chdir
 from pathlib import Path
 
 import optuna
-import polars as pl
 import pytest
 import yaml
 from support import ROOT, make_log, mlflow_runs, run
@@ -126,7 +125,7 @@ def test_edits_to_every_yaml_file_leave_the_new_settings(old):
         merged, new = flatten(read(old / name)), flatten(read(ROOT / name))
         assert "# mine" in (old / name).read_text() and merged.keys() == new.keys()
         for key in new.keys() - {"champion.project"}:
-            unordered = key.endswith(("deps", "outs", "params"))
+            unordered = key.startswith("stages.") and isinstance(new[key], list)
             assert sorted(map(str, merged[key])) == sorted(map(str, new[key])) if unordered else merged[key] == new[key]
 
 
@@ -209,6 +208,11 @@ def settings_of(project):
         return flatten(compose.plain(compose.load(["model=lr"])))
 
 
+def runs_of_the_pipeline(project):
+    runs = [r for r in mlflow_runs(project) if r.data.tags["kind"] == "train" and r.data.params.get("seed") == "3"]
+    return {r.info.run_id for r in runs if r.data.params["model.name"] == "lr_tuned"}
+
+
 def test_a_project_of_the_first_release(release, folder):
     project, then = folder / "project", {"PYTHONPATH": str(release / "src")}
     study = ["hydra/sweeper=optuna", "hydra.sweeper.study_name=old"]
@@ -224,8 +228,8 @@ def test_a_project_of_the_first_release(release, folder):
     (project / "params.yaml").write_text("seed: 3\n")
     run(*sweep, "hydra.sweeper.n_trials=1", cwd=project, **then)
     run("dvc", "repro", cwd=project, **then)
-    (old_run,) = (r.info.run_id for r in mlflow_runs(project) if r.info.run_name == "lr_tuned-log-seed3")
-    rows, tracked, settings = pl.read_csv("log.csv"), read(project / "data.dvc")["outs"], settings_of(project)
+    (old_run,) = runs_of_the_pipeline(project)
+    rows, tracked, settings = make_log(), read(project / "data.dvc")["outs"], settings_of(project)
     predictions = crossfield.load(project / "build/champion").predict(rows)
 
     assert run("dvc", "repro", cwd=project, ok=False).count(ASKS) == 1
@@ -241,9 +245,9 @@ def test_a_project_of_the_first_release(release, folder):
     assert "shipped" in printed and "@champion is version 1" in printed and "@challenger is version 2" in printed
     assert read(project / "data.dvc")["outs"] == tracked and len(read(project / "data.dvc")["deps"]) == 2
 
-    (new_run,) = {r.info.run_id for r in mlflow_runs(project) if r.info.run_name == "lr_tuned-log-seed3"} - {old_run}
+    (new_run,) = runs_of_the_pipeline(project) - {old_run}
     with chdir(project):
-        assert str(crossfield.compare(old_run, new_run).write_csv()).count("\nlr_tuned") == 2
+        assert crossfield.compare(old_run, new_run).write_csv().count("\nlr_tuned") == 2
         assert crossfield.load("models:/crossfield@champion").predict(rows).equals(predictions)
 
     # A study goes on only with the settings that it had, whatever the defaults are now.
