@@ -1,7 +1,5 @@
 """The compiled loops of SGD."""
 
-from typing import Any
-
 import numpy as np
 from numba import njit, uint32, uint64
 
@@ -36,8 +34,8 @@ def visit(
         coming = ratings[uint64(min(n + _AHEAD, last))]
         prefetch(vectors, coming.user * dim, m)
         prefetch(vectors, coming.item * dim, m)
-        error = _error(rating, vectors, biases, m) if too_early else errors[n & 1]
-        errors[(n + 1) & 1] = _error(following, vectors, biases, m)
+        error = _error(rating.user, rating.item, rating.target, vectors, biases, m) if too_early else errors[n & 1]
+        errors[(n + 1) & 1] = _error(following.user, following.item, following.target, vectors, biases, m)
         too_early = (following.user == rating.user) | (following.item == rating.item)
 
         user, item = uint32(rating.user), uint32(rating.item)
@@ -60,10 +58,10 @@ def visit(
 
 
 @njit(forceinline=True)
-def _error(rating: Any, vectors: Array, biases: Array, m: tuple[int, ...]) -> np.float32:
-    user, item = uint32(rating.user), uint32(rating.item)
-    dot = total(load(vectors, user * len(m), m) * load(vectors, item * len(m), m))
-    return rating.target - biases[user] - biases[item] - dot
+def _error(user: int, item: int, target: np.float32, vectors: Array, biases: Array, m: tuple[int, ...]) -> np.float32:
+    u, i = uint32(user), uint32(item)
+    dot = total(load(vectors, u * len(m), m) * load(vectors, i * len(m), m))
+    return target - biases[u] - biases[i] - dot
 
 
 @njit(cache=True, nogil=True)
