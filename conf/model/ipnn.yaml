@@ -2,6 +2,7 @@ _target_: crossfield.models.pnn.PNN
 name: ipnn
 product: pairs  # or factorized; `none` leaves a plain MLP
 rank: 1  # of the factorized form
+product_fields: 64  # more fields are mixed into this many before they are multiplied; null: never
 init: random  # or fm
 dim: 16
 hidden: [128, 64]

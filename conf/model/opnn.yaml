@@ -1,6 +1,7 @@
 _target_: crossfield.models.pnn.PNN
 name: opnn
 product: kernel  # or superposition
+product_fields: 64  # more fields are mixed into this many before they are multiplied; null: never
 init: random  # or fm
 dim: 16
 hidden: [128, 64]

@@ -65,6 +65,7 @@ def _matching_member(model: Model, run: Run) -> Member:
     differences: list[list[str]] = []
     for member in same_class:
         own = checking.arguments(kind, member.settings, "model.")
+        own = {key: own[key] for key in own if key in member.settings}  # `start_from` checks those that came later
         differences.append([f"model.{key}={value}" for key, value in own.items() if value != wanted[key]])
         if not differences[-1]:
             return member

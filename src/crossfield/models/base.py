@@ -17,6 +17,7 @@ from crossfield.system.allocator import keep_freed_memory
 
 _BLOCK_FIELDS = 1 << 17  # enough rows to repay each layer's set-up, and few enough to stay in cache
 _TILE = 64
+_USUAL_FIELDS = 40
 
 
 class TorchScorer(nn.Module, Scorer):
@@ -37,7 +38,10 @@ class TorchScorer(nn.Module, Scorer):
 
     def start_from(self, trained: Scorer) -> None:
         """Takes all the weights of a model like this one, whose vocabularies may be shorter."""
-        own = f"{type(self).__name__} has weights that cannot be matched with the new ids; override its start_from."
+        own = (
+            f"{type(self).__name__} does not score as fit.start does when given its weights. Use the same settings; "
+            "a class with tensors of its own for each id may need to override start_from."
+        )
         try:
             self.load_state_dict(grown_state(trained.state_dict(), self.state_dict(), trained.layout, self.layout))
         except RuntimeError:
@@ -58,9 +62,12 @@ class Network(TorchScorer):
     It may write `forward` in its place, and must then read the table through `embed`.
     """
 
+    l2_growth = 0  # the power of `widening` that multiplies L2, for a model with no layer to tune noisy fields out
+
     def __init__(self, layout: Layout, width: int, std: float = 0.01) -> None:
         super().__init__(layout)
         require(width > 0, "model.dim must be at least 1.")
+        std /= widening(layout) ** 0.5
         # The row optimizer trains the table outside autograd, and answers `embed` meanwhile.
         self.table = nn.Parameter(torch.empty(layout.offsets[-1], width).normal_(std=std), requires_grad=False)
         self.training_lookup: Callable[[Tensor], Tensor] | None = None
@@ -111,6 +118,11 @@ class Network(TorchScorer):
         if type(trained) is type(self):
             return super().start_from(trained)
         self.table.copy_(trained.state_dict()["table"][:, -self.table.shape[1] :])
+
+
+def widening(layout: Layout) -> float:
+    """How many times more fields there are than the rates and initial scales are meant for; 1 if there are no more."""
+    return max(layout.fields / _USUAL_FIELDS, 1)
 
 
 def pool(rows: Tensor, ids: Tensor, layout: Layout) -> Tensor:

@@ -7,6 +7,8 @@ from crossfield.schema import Layout
 class LR(Network):
     """Logistic regression: the sum of one weight for each field."""
 
+    l2_growth = 2
+
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout, width=1, std=0)
 

@@ -14,7 +14,8 @@ Product = Literal["factorized", "pairs", "superposition", "kernel", "none"]
 class PNN(Network):
     """Product-based neural network (Qu et al., ICDM 2016): `l1 = relu(l_z + l_p + b1)`, then an MLP.
 
-    An inner product makes it IPNN, an outer product OPNN, and one of each PNN*.
+    An inner product makes it IPNN, an outer product OPNN, and one of each PNN*. Pairs grow with the square of the
+    fields, so more than `product_fields` of them are first mixed into that many.
     """
 
     def __init__(
@@ -26,17 +27,20 @@ class PNN(Network):
         dropout: float,
         product: Product | list[Product],
         rank: int = 1,
+        product_fields: int | None = None,
     ) -> None:
         super().__init__(layout, width=dim)
         self.head = Head(hidden, dropout)
         self.l_z = Linear(layout.fields * dim, hidden[0])
         forms = [product] if isinstance(product, str) else product
-        self.l_p = nn.ModuleList(
-            products.build(form, layout.fields, dim, hidden[0], rank) for form in forms if form != "none"
-        )
+        fields = min(layout.fields, product_fields or layout.fields)
+        self.l_p = nn.ModuleList(products.build(form, fields, dim, hidden[0], rank) for form in forms if form != "none")
+        self.mix = products.Mix(layout.fields, fields) if self.l_p and fields < layout.fields else None
 
     def score(self, f: Tensor) -> Tensor:
         first = self.l_z(f.flatten(1))
+        if self.mix is not None:
+            f = self.mix(f)
         for l_p in self.l_p:
             first += l_p(f)
         return self.head(first)

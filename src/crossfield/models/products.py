@@ -22,6 +22,17 @@ def build(form: str, fields: int, dim: int, units: int, rank: int) -> nn.Module:
     return Pairs(pairs, units) if form == "pairs" else Kernel(pairs, dim, units)
 
 
+class Mix(nn.Module):
+    """[batch, N, M] to [batch, fewer, M], each a learned sum of fields. Their products weight all pairs at low rank."""
+
+    def __init__(self, fields: int, fewer: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(fewer, fields) / fields**0.5)
+
+    def forward(self, f: Tensor) -> Tensor:
+        return (f.transpose(1, 2) @ self.weight.T).transpose(1, 2).contiguous().to(f.dtype)
+
+
 class Factorized(nn.Module):
     """Unit k is `sum_r |sum_i theta[k,r,i] f_i|^2`, which is `sum_ij W[k,i,j] <f_i, f_j>` for `W = theta^T theta`."""
 

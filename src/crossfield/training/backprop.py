@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from crossfield.errors import require
-from crossfield.models.base import Network
+from crossfield.models.base import Network, widening
 from crossfield.schema import Array, Batch
 from crossfield.system.allocator import keep_freed_memory
 from crossfield.training.anchor import Anchor
@@ -54,6 +54,8 @@ class Backprop(LightningLearner):
             min(lr, table_lr) > 0 and min(l2, weight_decay, forget) >= 0, "model.solver: a rate or penalty is too low."
         )
         require(0 <= average <= 1, "model.solver.average must be from 0 to 1.")
+        wider = widening(model.layout)  # a step moves every field's row at once, and their effects add up
+        lr, table_lr, l2 = lr / wider, table_lr / wider, l2 * wider**model.l2_growth
         self.model, self.lr, self.weight_decay, self.average = model, lr, weight_decay, average
         self.automatic_optimization = False
         self.dense = [weights for weights in model.parameters() if weights.requires_grad]
