@@ -5,6 +5,7 @@ defaults:
 name: criteo
 label: label
 min_count: 10
+history: false  # it would hold every row in memory
 buckets: log
 split: {by: time}  # there is no time column, but the rows are in time order
 fields: {i1: numeric, i2: numeric, i3: numeric, i4: numeric, i5: numeric, i6: numeric, i7: numeric, i8: numeric,

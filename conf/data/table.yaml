@@ -27,6 +27,14 @@ buckets: quantile  # for numbers: quantile or log
 quantiles: 32
 list_separator: "|"
 
+# Features of earlier rows or, with no time, of other rows. `history: false` turns them off.
+history:
+  keys: null  # fields and crosses, such as [user, [user, genres]]; null: the user, the item and those that help
+  features: null  # for each key: count, rate, surprise, gap, recent_N; null: those that suit it
+  delay: 0s  # how long an outcome takes to arrive, such as 30m or 2d
+  items: 20  # of the user's latest, for `din`
+  stale: 0.25  # the share of training rows that miss their latest events, as rows scored without --history do
+
 decimal: null  # "." or ","; null: whichever the cells show
 time_format: null  # epoch, day first, month first, or a pattern; null: whichever the cells show
 

@@ -72,11 +72,13 @@ def compare(
     return comparison.as_frame(asked.leaderboard(Path(out) if out else None))
 
 
-def evaluate(model: Any, rows: Any, by: str | Sequence[str] = ()) -> "pl.DataFrame":
+def evaluate(model: Any, rows: Any, by: str | Sequence[str] = (), *, history: Any = None) -> "pl.DataFrame":
     """A model's figures on labelled rows, as one row. With `by`, a row for each value of each of those columns."""
     import polars as pl
 
     from crossfield.experiment import asking
 
+    if history is not None:
+        model = asking.named_model(model)[1].with_history(history)
     figures = asking.evaluate(model, rows, [by] if isinstance(by, str) else by)
     return asking.segments_frame(figures) if by else pl.DataFrame([figures])

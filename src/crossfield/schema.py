@@ -34,6 +34,7 @@ class Field:
     decimal_comma: bool = False  # whether the training rows wrote this number with one
     calendar: str | None = None  # the part of the time column that this field holds
     decimal_unknown: bool = False  # whether the training rows showed no decimal mark, so that `1,234` is refused
+    history: bool = False  # whether it is made from other rows, and is no column
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Layout:
     item: int | None = None
     names: tuple[str, ...] = ()
     numeric: tuple[int, ...] = ()  # the positions of the fields that also come as plain numbers
+    recent_items: int = 0  # how many of its user's latest items a row brings
 
     @property
     def fields(self) -> int:
@@ -78,16 +80,20 @@ class Batch:
     lengths: Array  # [rows, multi-valued fields]
     starts: Array  # [rows, multi-valued fields]: where each list begins in `values`
     values: Array  # the ids in the lists
+    recent: Array | None = None  # [rows, some]: ids of the items that the user last liked, latest first, then PADDING
 
     @classmethod
-    def packed(cls, ids: Array, numbers: Array, lengths: Array, values: Array) -> Self:
+    def packed(cls, ids: Array, numbers: Array, lengths: Array, values: Array, recent: Array | None = None) -> Self:
         """From lists that follow each other in `values`, row by row."""
-        return cls(ids, numbers, lengths, lengths.cumsum(dtype=np.int64).reshape(lengths.shape) - lengths, values)
+        starts = lengths.cumsum(dtype=np.int64).reshape(lengths.shape) - lengths
+        return cls(ids, numbers, lengths, starts, values, recent)
 
     @classmethod
     def concatenate(cls, batches: Sequence["Batch"]) -> Self:
         pieces = [(batch.ids, batch.numbers, batch.lengths, batch.list_values()) for batch in batches]
-        return cls.packed(*(np.concatenate(arrays) for arrays in zip(*pieces, strict=True)))
+        ids, numbers, lengths, values = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+        recent = [batch.recent for batch in batches if batch.recent is not None]
+        return cls.packed(ids, numbers, lengths, values, np.concatenate(recent) if recent else None)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -95,7 +101,7 @@ class Batch:
     def __getitem__(self, rows: slice | Array) -> "Batch":
         arrays = self.ids, self.numbers, self.lengths, self.starts
         ids, numbers, lengths, starts = (a[rows] if isinstance(rows, slice) else a.take(rows, axis=0) for a in arrays)
-        return Batch(ids, numbers, lengths, starts, self.values)
+        return Batch(ids, numbers, lengths, starts, self.values, None if self.recent is None else self.recent[rows])
 
     def list_values(self) -> Array:
         """The ids in these rows' lists, row by row."""

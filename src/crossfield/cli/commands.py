@@ -17,6 +17,8 @@ def _load(arguments: argparse.Namespace) -> Any:
         model = crossfield.load(arguments.model, allow=arguments.allow)
     if overrides := getattr(arguments, "overrides", None):
         model.encoder = model.encoder.reading(dict(override.partition("=")[::2] for override in overrides))
+    if getattr(arguments, "history", None):
+        model = model.with_history(arguments.history)
     return model
 
 
@@ -49,7 +51,7 @@ def predict(arguments: argparse.Namespace) -> None:
     model = _load(arguments)
     from crossfield.serving.batch import predict_file, require_apart
 
-    require_apart(arguments.out, arguments.rows)
+    require_apart(arguments.out, arguments.rows, arguments.history)
     predict_file(model, arguments.rows, arguments.out)
 
 
@@ -61,7 +63,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
     from crossfield.serving.batch import require_apart
     from crossfield.system import files
 
-    require_apart(arguments.out, arguments.rows)
+    require_apart(arguments.out, arguments.rows, arguments.history)
     figures = asking.evaluate(model, arguments.rows, arguments.by)
     if arguments.out and arguments.by and arguments.out.suffix.lower() != ".json":
         sink.write([asking.segments_frame(figures)], arguments.out)
@@ -85,7 +87,9 @@ def recommend(arguments: argparse.Namespace) -> None:
     from crossfield.serving.batch import read_whole, require_apart
     from crossfield.serving.recommend import recommend
 
-    require_apart(arguments.out, arguments.users, arguments.candidates, arguments.seen, arguments.fold_in)
+    require_apart(
+        arguments.out, arguments.users, arguments.candidates, arguments.seen, arguments.fold_in, arguments.history
+    )
     users = read_whole(model, arguments.users) if arguments.users else arguments.user
     if arguments.fold_in:
         known, model = model.catalogue, model.fold_in(read_whole(model, arguments.fold_in))

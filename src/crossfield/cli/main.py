@@ -103,6 +103,9 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--no-browser", action="store_true")
 
     add(log).add_argument("out", type=Path, help="the run's out folder")
+    for name in ("predict", "evaluate", "recommend"):
+        events = "events since training, with their times and outcomes"
+        commands.choices[name].add_argument("--history", metavar="LOG", help=events)
     for name in ("predict", "evaluate", "recommend", "compare", "promote", "export"):
         trust = "let a model import this class of your own, outside its project"
         commands.choices[name].add_argument("--allow", action="append", default=[], metavar="CLASS", help=trust)

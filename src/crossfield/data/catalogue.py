@@ -55,6 +55,16 @@ class Catalogue:
     def find_items(self) -> Lookup:
         return Lookup(self.items.to_series().fill_null(""))
 
+    def with_seen(self, pairs: pl.DataFrame) -> "Catalogue":
+        """A copy in which these users, in the first column, have seen these items too. New users go last."""
+        user, item = pairs.fill_null("").get_columns()
+        added = user.filter(self.find_users(user) < 0).unique(maintain_order=True).to_frame()
+        grown = Catalogue(pl.concat([self.users, added], how="diagonal"), self.items, self.seen)
+        grown.seen = self.seen.merged(
+            Seen.from_pairs(grown.find_users(user), self.find_items(item), grown.users.height)
+        )
+        return grown
+
     def save(self, folder: Path) -> None:
         self.users.write_parquet(folder / "users.parquet")
         self.items.write_parquet(folder / "items.parquet")

@@ -14,6 +14,7 @@ from crossfield.schema import PARTS, Array, Batch, Json
 from crossfield.system.files import read_json
 
 BLOCK_IDS = 1 << 22
+STALE = "stale"
 
 
 class Part:
@@ -58,7 +59,12 @@ class Part:
         """All rows, mapped and not read."""
         path = self.folder / "values.bin"
         values = np.asarray(np.memmap(path, np.int32, "r")) if path.stat().st_size else np.empty(0, np.int32)
-        return Batch(self["ids"], self["numbers"], self["lengths"], self["starts"], values)
+        return Batch(self["ids"], self["numbers"], self["lengths"], self["starts"], values, self.get("recent"))
+
+    @property
+    def stale(self) -> "Part | None":
+        """The fields of a held-out part as they are with only the training rows for history, if that differs."""
+        return Part(self.folder / STALE) if (self.folder / STALE).exists() else None
 
     def blocks(self) -> Iterator[Batch]:
         size = max(BLOCK_IDS // self.ids_per_row, 1)
@@ -68,13 +74,17 @@ class Part:
 class PartWriter:
     def __init__(self, folder: Path, rows: int) -> None:
         self.folder, self.rows = folder, rows
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
 
-    def append(self, batch: Batch, arrays: dict[str, Array]) -> None:
+    def append_batch(self, batch: Batch) -> None:
         with (self.folder / "values.bin").open("ab") as file:
             starts = batch.starts + file.tell() // batch.values.itemsize
             file.write(batch.values.data)
-        arrays = arrays | {"ids": batch.ids, "numbers": batch.numbers, "lengths": batch.lengths, "starts": starts}
+        self.append({"ids": batch.ids, "numbers": batch.numbers, "lengths": batch.lengths, "starts": starts})
+        if batch.recent is not None:
+            self.append({"recent": batch.recent})
+
+    def append(self, arrays: dict[str, Array]) -> None:
         for name, values in arrays.items():
             with (self.folder / f"{name}.npy").open("ab") as file:
                 if file.tell() == 0:

@@ -3,25 +3,9 @@
 import numpy as np
 import polars as pl
 
-from crossfield.data.features.encoder import Encoder, text_checksums
+from crossfield.data.features.encoder import Encoder
+from crossfield.data.hashing import float_bits, mixed, text_checksums
 from crossfield.schema import FALLBACK, Array, Batch, spans
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-def mixed(values: Array) -> Array:
-    """SplitMix64's output for each value."""
-    x = values.astype(np.uint64) + _GOLDEN
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x ^= x >> np.uint64(shift)
-        x *= np.uint64(factor)
-    return x ^ (x >> np.uint64(31))
-
-
-def float_bits(values: Array) -> Array:
-    """The bits of each value as a float32, with one pattern for zero and one for missing."""
-    single = values.astype(np.float32) + np.float32(0)
-    return np.where(np.isnan(single), np.uint32(0x7FC00000), single.view(np.uint32))
 
 
 def identifying(encoder: Encoder) -> Encoder:
@@ -36,6 +20,8 @@ def identities(rows: pl.DataFrame, batch: Batch, encoder: Encoder) -> Array:
     ids = np.ascontiguousarray(batch.ids[:, : layout.single].T)
     total = np.zeros(rows.height, np.uint64)
     for number, field in enumerate(encoder.fields):
+        if field.history:  # it depends on other rows
+            continue
         if field.kind == "numeric":
             cells = float_bits(batch.numbers[:, layout.numeric.index(number)]).astype(np.uint64)
         elif field.kind == "multi":

@@ -118,7 +118,7 @@ class Origin:
         fields = [replace(f, size=len(vocabularies[f.name]) + 1) if f in listed else f for f in old.fields]
         grown = {role: _updated(side, sides[role]) if role in sides else side for role, side in old.sides.items()}
         spelling = data.format, data.decimal, staged.time_format, old.canonical_hashes
-        return Encoder(data.roles, fields, vocabularies, grown, *spelling)
+        return Encoder(data.roles, fields, vocabularies, grown, *spelling, old.history)
 
     def users_and_items(self, staged: Staged, timed: bool) -> dict[str, pl.DataFrame] | None:
         """The catalogue's, in their places, as the training rows last describe them; then those that are new."""

@@ -4,23 +4,22 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 from filelock import FileLock
 
 from crossfield.data import catalogue, outcomes, split, summary
 from crossfield.data.biases import add_bias_scores
 from crossfield.data.catalogue import Catalogue, Seen
-from crossfield.data.dataset import Dataset, Part, PartWriter
-from crossfield.data.features.encoder import Encoder, Lookup
+from crossfield.data.dataset import Dataset, Part
+from crossfield.data.encoding import encode_parts, encode_with_history
+from crossfield.data.features.encoder import Encoder
 from crossfield.data.features.infer import Choices, choices_of, choose_fields
 from crossfield.data.features.vocabulary import fit_fields
+from crossfield.data.histories import Histories, choose_keys
 from crossfield.data.origin import Origin
 from crossfield.data.reading.table import all_files, partition_values, read_side_tables
-from crossfield.data.reading.targets import LABEL, RATING, WEIGHT
-from crossfield.data.staging import COPY, PART, TIME, Staged
-from crossfield.data.trained import TrainedRows
-from crossfield.schema import PARTS, Batch, Json
+from crossfield.data.staging import Staged
+from crossfield.schema import PARTS, Json
 from crossfield.settings.data import Data
 from crossfield.system import cache, files
 from crossfield.system.code import code_digest
@@ -98,13 +97,20 @@ def _write(
                 choices, left_out = choose_fields(staged, data)
             sample = staged.sample()
             encoder = _fit_encoder(staged, sample, choices, data, sides)
+        like = origin.encoder if origin else original.encoder if original else None
+        keys = choose_keys(staged, encoder, data) if like is None else like.history.keys if like.history else []
+        histories = Histories(staged, encoder, keys, data) if keys else None
+        encoder = histories.encoder if histories else encoder
         (partial / "encoder").mkdir()
         encoder.save(partial / "encoder")
 
         known = origin.users_and_items(staged, bool(data.time)) if origin else None
         known = known or _known_users_and_items(staged, sample, encoder)
         del sample
-        trained = _encode(staged, encoder, known, partial)
+        trained = encode_parts(staged, encoder, known, partial)
+        if histories and data.time:
+            for part in held_out:
+                encode_with_history(staged, encoder, histories.up_to(part), part, partial)
         (origin.with_trained(trained, encoder.layout) if origin else trained).save(partial)
         parts = {part: Part(partial / part) for part in staged.sizes}
         facts = {part: summary.of_part(parts[part]) for part in parts}
@@ -127,7 +133,12 @@ def _write(
             "split": "given files" if data.valid and data.test else split.method(data),
             "parts": facts,
             "rows": {part: files.digest(source[part], staged.picks[part]) for part in parts},
-            "fields": [{"name": f.calendar or f.name, "kind": f.kind, "values": f.size - 1} for f in encoder.fields],
+            "fields": [
+                {"name": f.calendar or f.name, "kind": f.kind, "values": f.size - 1}
+                for f in encoder.fields
+                if not f.history
+            ],
+            "history": [" x ".join(key) for key in keys],
             "left_out": left_out,
             "copies": staged.copies,
             "weight": data.weight,
@@ -155,47 +166,3 @@ def _known_users_and_items(staged: Staged, sample: pl.DataFrame, encoder: Encode
         columns["user"] += [name for name in encoder.columns if name not in (roles.user, *columns["item"])]
     train = staged.part("train")
     return {role: catalogue.latest_rows(train, names, bool(roles.time)) for role, names in columns.items()}
-
-
-def _encode(staged: Staged, encoder: Encoder, known: dict[str, pl.DataFrame], folder: Path) -> TrainedRows:
-    """Writes the parts. Training gets each event once; a held-out part keeps every row, so that each has a score."""
-    lookups = {role: Lookup(rows.to_series().fill_null("")) for role, rows in known.items()}
-    sizes = staged.sizes | {"train": staged.train_events}
-    writers = {part: PartWriter(folder / part, size) for part, size in sizes.items()}
-    counts = np.zeros(encoder.layout.offsets[-1], np.int64)
-    trained, mean_weight = TrainedRows(counts=counts), 1.0
-    if encoder.roles.weight:
-        mean_weight = staged.part("train").select(pl.mean(WEIGHT)).collect(engine="streaming").item()
-    start = 0
-    for chunk in staged.chunks("encoding"):
-        numbered = chunk.with_columns(_row_id=pl.int_range(start, start + chunk.height))
-        start += chunk.height
-        if staged.copies:
-            numbered = numbered.filter(~pl.col(COPY) | (pl.col(PART) > 0))
-        if staged.learned:
-            numbered = numbered.filter(pl.col(PART) != split.LEARNED)
-        for (number,), rows in numbered.partition_by(PART, as_dict=True).items():
-            part = PARTS[number]
-            batch, arrays = encoder.encode(rows), {"row_id": rows["_row_id"].to_numpy()}
-            arrays |= {name[1:]: rows[name].to_numpy() for name in (LABEL, RATING, TIME) if name in rows.columns}
-            arrays |= {role: find(rows[getattr(encoder.roles, role)]) for role, find in lookups.items()}
-            if encoder.roles.weight:
-                arrays["weight"] = (rows[WEIGHT].to_numpy() / mean_weight).astype(np.float32)
-            if part == "train":
-                for ids in (batch.ids.ravel(), batch.values):
-                    np.add.at(counts, ids, 1)
-            elif encoder.roles.user:
-                arrays["group"] = rows[encoder.roles.user].hash().to_numpy()  # tells unseen users apart too
-            writers[part].append(batch, arrays)
-            if part != "test":
-                _remember(trained, rows, batch, encoder, training=part == "train")
-    np.save(folder / "counts.npy", counts)
-    return trained
-
-
-def _remember(trained: TrainedRows, rows: pl.DataFrame, batch: Batch, encoder: Encoder, training: bool) -> None:
-    """Leaves the validation part's copies out, which would pass for rows that repeat by chance."""
-    if rows[COPY].any():
-        rows, batch = rows.filter(~pl.col(COPY)), batch[np.flatnonzero(~rows[COPY].to_numpy())]
-    if rows.height:
-        trained.add(rows, batch, rows[TIME].to_numpy() if TIME in rows.columns else None, encoder, training)

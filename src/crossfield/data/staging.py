@@ -16,12 +16,13 @@ from crossfield.data.reading import times
 from crossfield.data.reading.cells import IGNORED, LINE, SOURCE
 from crossfield.data.reading.table import read_table
 from crossfield.data.reading.targets import LABEL, RATING
+from crossfield.data.reading.times import TIME
 from crossfield.errors import require
 from crossfield.schema import PARTS, Array
 from crossfield.settings.data import Data
 from crossfield.system.console import progress
 
-TIME, PART, COPY = "_time", "_part", "_copy"
+PART, COPY = "_part", "_copy"
 _SAMPLE_CELLS = 2_000_000
 _WELL_MIXED = 1000  # changes of outcome from one row to the next
 
@@ -168,10 +169,18 @@ class Staged:
         rows = self._scan(range(len(self.heights))).filter(pl.col(PART) == 0)
         return rows.select(**counts).collect(engine="streaming").row(0, named=True)
 
-    def chunks(self, label: str) -> Iterator[pl.DataFrame]:
-        """All rows, copies too, in source order."""
-        numbers = progress(range(len(self.heights)), label)
-        return read_ahead(self._scan(range(chunk, chunk + 1)).collect() for chunk in numbers)
+    def chunks(self, label: str, part: str | None = None, columns: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+        """All rows or those of a part, copies too, in source order. With `columns`, just those and the hidden ones."""
+
+        def read(chunk: int) -> pl.DataFrame:
+            rows = self._scan(range(chunk, chunk + 1))
+            rows = rows.select(pl.selectors.by_name(*columns) | pl.selectors.starts_with("_")) if columns else rows
+            return (rows.filter(pl.col(PART) == PARTS.index(part)) if part else rows).collect()
+
+        def holds_part(chunk: int) -> bool:
+            return not part or PARTS.index(part) in pl.read_parquet(self._file("marks", chunk), glob=False)[PART]
+
+        return read_ahead(map(read, filter(holds_part, progress(range(len(self.heights)), label))))
 
     def sample(self, balanced: bool = False) -> pl.DataFrame:
         """Training rows from all through the table, with each event once.

@@ -52,7 +52,10 @@ def as_text(summary: Json) -> str:
         lines.append(f"Start: fit.start has learned from {start['rows']:,} rows.{skipped}{unused}")
     if weight := summary.get("weight"):
         lines.append(f"Weights: '{weight}' weights the rows, in the rates and means above too.")
-    return "\n".join([*lines, f"Fields: {fields}", *kept_out(summary["left_out"])])
+    lines.append(f"Fields: {fields}")
+    if keys := summary.get("history"):
+        lines.append(f"History of: {', '.join(keys)}")
+    return "\n".join([*lines, *kept_out(summary["left_out"])])
 
 
 def kept_out(reasons: dict[str, str]) -> list[str]:

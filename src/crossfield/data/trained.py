@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from crossfield.data import fingerprints
+from crossfield.data import fingerprints, hashing
 from crossfield.data.features.encoder import Encoder
 from crossfield.data.reading import times
 from crossfield.data.reading.targets import LABEL, RATING
@@ -142,14 +142,14 @@ def _identities(rows: pl.DataFrame, encoder: Encoder) -> Array:
 
 
 def _timed(ids: Array, time: Array) -> dict[str, Array]:
-    return {_TIME: fingerprints.mixed(ids + time.astype(np.uint64))}
+    return {_TIME: hashing.mixed(ids + time.astype(np.uint64))}
 
 
 def _untimed(ids: Array, rows: pl.DataFrame, encoder: Encoder) -> dict[str, Array]:
     outcome = RATING if encoder.roles.rating else LABEL
     if outcome not in rows.columns:
         return {_IDS: ids}
-    return {_IDS: ids, _OUTCOME: fingerprints.mixed(ids + fingerprints.float_bits(rows[outcome].to_numpy()))}
+    return {_IDS: ids, _OUTCOME: hashing.mixed(ids + hashing.float_bits(rows[outcome].to_numpy()))}
 
 
 def _times(rows: pl.DataFrame, encoder: Encoder) -> Array | None:

@@ -48,7 +48,7 @@ class Comparison:
                 data_name = runs[0].record.config["data"]["name"]
             else:
                 require(self.runs and not self.scores, "--rows compares saved models: name some, and give no --scores.")
-                models = [_named_model(source, self.allow) for source in self.runs]
+                models = [named_model(source, self.allow) for source in self.runs]
                 board = comparison.of_models(models, self.rows, project.evaluation, self.baseline)
                 data_name = Path(self.rows).name if isinstance(self.rows, str | os.PathLike) else "rows"
             if folder:
@@ -58,7 +58,7 @@ class Comparison:
         return board
 
 
-def _named_model(source: Any, allow: Collection[str] = ()) -> tuple[str, "Model"]:
+def named_model(source: Any, allow: Collection[str] = ()) -> tuple[str, "Model"]:
     from crossfield.experiment.loading import load
 
     if isinstance(source, str | os.PathLike):
@@ -71,7 +71,7 @@ def evaluate(source: Any, rows: Any, by: Sequence[str]) -> Json:
     """The figures. `by` among them holds, for each column asked for, a record for each of its values."""
     from crossfield.serving.labelled import score_labelled
 
-    _, model = _named_model(source)
+    _, model = named_model(source)
     scored = score_labelled(model, rows, by)
     if scored.seen:
         # A refit has seen the very rows that its log held out, which is the trap.

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from crossfield.data.dataset import Dataset, Part
+from crossfield.data.dataset import Dataset
 from crossfield.errors import SettingError
 from crossfield.experiment.goal import Goal
 from crossfield.experiment.record import TRUTH
@@ -116,7 +116,13 @@ def _seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def scored_rows(model: Model, part: Part) -> pl.DataFrame:
-    scores = score_rows(model.members[0].scorer, part)
-    truth = {name: np.array(part[name]) for name in TRUTH if name in part}
-    return pl.DataFrame(truth | {"score": scores} | model.outputs(scores[:, None]))
+def scored_parts(model: Model, dataset: Dataset) -> dict[str, pl.DataFrame]:
+    """The held-out rows with their scores, and again with stale history if the model reads any."""
+    found = {}
+    for name, part in (("valid", dataset.valid), ("test", dataset.test)):
+        truth = {column: np.array(part[column]) for column in TRUTH if column in part}
+        stale = {f"stale_{name}": part.stale} if part.stale and model.encoder.history else {}
+        for key, fields in ({name: part} | stale).items():
+            scores = score_rows(model.members[0].scorer, fields)
+            found[key] = pl.DataFrame(truth | {"score": scores} | model.outputs(scores[:, None]))
+    return found

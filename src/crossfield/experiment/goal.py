@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass
 
-from crossfield.errors import CrossfieldError, SettingError
+from crossfield.errors import SettingError, UnmetNeedError
 from crossfield.settings.run import Run
 from crossfield.system import classes
 from crossfield.tasks.base import Task
 from crossfield.tasks.known import TASKS, deciding_metric, task_of
 from crossfield.tasks.metrics import Metric
 from crossfield.training.learner import Learner
-
-
-class UnmetNeedError(CrossfieldError):
-    """The data lacks a role that a model needs."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from filelock import FileLock
 from crossfield.data.dataset import Dataset
 from crossfield.data.prepare import continued_data, prepared, refit_data
 from crossfield.experiment import tracking
-from crossfield.experiment.fitting import Fitting, scored_rows
+from crossfield.experiment.fitting import Fitting, scored_parts
 from crossfield.experiment.goal import goal_of
 from crossfield.experiment.record import RunFolder, RunRecord, model_facts
 from crossfield.experiment.start import Start, open_start
@@ -165,7 +165,7 @@ class Job:
         )
 
     def _save(self, model: Model, refitted: Model | None, record: RunRecord) -> RunFolder:
-        parts = {name: scored_rows(model, getattr(self.dataset, name)) for name in ("valid", "test")}
+        parts = scored_parts(model, self.dataset)
         figures = {name: known.figures(rows) for name, rows in parts.items()}
         model.facts = model_facts(
             figures, self.dataset.digest, tracking.provenance(self.run.workspace).get(tracking.COMMIT)

@@ -4,8 +4,7 @@ import traceback
 from pathlib import Path
 
 from crossfield.data.dataset import Dataset
-from crossfield.errors import CrossfieldError, SettingError
-from crossfield.experiment.goal import UnmetNeedError
+from crossfield.errors import CrossfieldError, SettingError, UnmetNeedError
 from crossfield.experiment.record import LEFT_OUT, RunFolder
 from crossfield.experiment.run import Job
 from crossfield.experiment.tracking import TrackingError

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 
 from crossfield.data.origin import Origin
-from crossfield.errors import CrossfieldError, require
-from crossfield.experiment.goal import Goal, UnmetNeedError
+from crossfield.errors import CrossfieldError, UnmetNeedError, require
+from crossfield.experiment.goal import Goal
 from crossfield.experiment.loading import model_folder
 from crossfield.models.scorer import Scorer
 from crossfield.serving.folder import find_model, model_digest

@@ -23,16 +23,25 @@ _USUAL_FIELDS = 40
 class TorchScorer(nn.Module, Scorer):
     """`forward` maps padded ids [batch, slots] to scores [batch]."""
 
+    reads_recent_items = False  # whether the slots go on with those of `layout.recent_items`
+
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.layout = layout
+
+    def inputs(self, batch: Batch, width: int = 1) -> Array:
+        """What `forward` takes, with at least `width` slots for each list."""
+        if not self.reads_recent_items:
+            return batch.padded(width)
+        none = np.full((len(batch), self.layout.recent_items), PADDING, np.int32)
+        return np.concatenate([batch.padded(width), none if batch.recent is None else batch.recent], axis=1)
 
     @torch.no_grad()
     def score_batch(self, batch: Batch) -> Array:
         device, size = next(iter(self.state_dict().values())).device, self._block_rows()
         scores = np.empty(len(batch), np.float32)
         for start in range(0, len(batch), size):
-            ids = torch.tensor(batch[start : start + size].padded(), device=device)
+            ids = torch.tensor(self.inputs(batch[start : start + size]), device=device)
             scores[start : start + size] = _in_whole_tiles(self, ids)
         return scores
 
@@ -71,6 +80,7 @@ class Network(TorchScorer):
         # The row optimizer trains the table outside autograd, and answers `embed` meanwhile.
         self.table = nn.Parameter(torch.empty(layout.offsets[-1], width).normal_(std=std), requires_grad=False)
         self.training_lookup: Callable[[Tensor], Tensor] | None = None
+        self.training_item_lookup: Callable[[Tensor], Tensor] | None = None
         self.bias = nn.Parameter(torch.zeros(()))
 
     def score(self, f: Tensor) -> Tensor:
@@ -92,6 +102,10 @@ class Network(TorchScorer):
         starts = (used.sum(1).cumsum(0) - used.sum(1)).to(ids.dtype)
         means = functional.embedding_bag(lists[used], self.table, starts, mode="mean").unflatten(0, (len(ids), multi))
         return torch.cat([functional.embedding(ids[:, :single], self.table), means], dim=1)
+
+    def embed_items(self, ids: Tensor) -> Tensor:
+        """More ids of the item's field, in any shape and with no padding, to their embeddings."""
+        return self.training_item_lookup(ids) if self.training_item_lookup else functional.embedding(ids, self.table)
 
     def against(self, items: Batch, from_item: Array) -> PairScorer:
         """Embeds each side once."""

@@ -75,4 +75,5 @@ def _mixed(users: Batch, items: Batch, from_item: Array, layout: Layout) -> Batc
         np.where(lists, items.lengths, users.lengths),
         np.where(lists, items.starts, users.starts),
         users.values,
+        users.recent,
     )

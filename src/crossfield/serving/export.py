@@ -32,6 +32,11 @@ class _Graph(nn.Module):
 
 def export(model: Predictor, folder: Path) -> None:
     files.require_replaceable(folder, "model.onnx")
+    require(
+        model.encoder.history is None,
+        f"{model.name} cannot be exported to ONNX, which cannot carry its history. Train with data.history=false, or "
+        "set `champion.onnx: true` in conf/config.yaml, so that the pipeline chooses among the models that can be.",
+    )
     graphs = [member.scorer.graph() for member in model.members]
     try:
         program = _traced(_Graph(model, _all_present(graphs)), model.encoder.layout, model.outputs.names)

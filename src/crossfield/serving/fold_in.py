@@ -3,10 +3,8 @@
 from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
 import polars as pl
 
-from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.data.reading import cells
 from crossfield.data.reading.table import require_columns
 from crossfield.data.reading.targets import LABEL, RATING, TargetReader
@@ -51,16 +49,5 @@ def fold_in(model: P, raw: pl.DataFrame) -> P:
     member.scorer.load_state_dict(state)
     # The items' ids have moved, so the fingerprints of the training rows no longer hold.
     return replace(
-        model, encoder=grown, members=[member], catalogue=_with_history(catalogue, rows, user, item), trained=None
+        model, encoder=grown, members=[member], catalogue=catalogue.with_seen(rows.select(user, item)), trained=None
     )
-
-
-def _with_history(catalogue: Catalogue, rows: pl.DataFrame, user: str, item: str) -> Catalogue:
-    users = pl.concat([catalogue.users, rows.select(user)], how="diagonal").unique(
-        user, keep="first", maintain_order=True
-    )
-    grown = Catalogue(users, catalogue.items, catalogue.seen)
-    old_users, old_items = catalogue.seen.pairs(np.arange(catalogue.users.height))
-    new_users, new_items = grown.find_users(rows[user]), grown.find_items(rows[item])
-    grown.seen = Seen.from_pairs(np.append(old_users, new_users), np.append(old_items, new_items), users.height)
-    return grown

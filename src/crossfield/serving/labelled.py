@@ -45,7 +45,7 @@ class LabelledRows:
 def score_labelled(model: Predictor, source: Any, by: Sequence[str] = ()) -> LabelledRows:
     """`source` is a file, a folder, a glob or a frame."""
     encoder, roles, catalogue = model.encoder, model.encoder.roles, model.catalogue
-    raw_chunks, decimal = _read(model, source)
+    raw_chunks, decimal = read_labelled(model, source)
     targets, chunks, seen_counts, unseen = TargetReader(roles, decimal), [], [], Counter[str]()
     for raw in raw_chunks:
         rows = targets(encoder.clean(raw, also=(*roles.columns.values(), *map(column_name, by))))
@@ -69,7 +69,7 @@ def score_labelled(model: Predictor, source: Any, by: Sequence[str] = ()) -> Lab
     return LabelledRows(model, scored, model.trained.seen_share(seen_counts) if model.trained else 0.0)
 
 
-def _read(model: Predictor, source: Any) -> tuple[Iterable[pl.DataFrame], str | None]:
+def read_labelled(model: Predictor, source: Any) -> tuple[Iterable[pl.DataFrame], str | None]:
     """Raw chunks, and the decimal mark of their ratings."""
     encoder = model.encoder
     if not isinstance(source, str | os.PathLike):

@@ -11,6 +11,7 @@ from crossfield.data.reading.cells import numbered
 from crossfield.data.reading.sources import from_frame
 from crossfield.serving import storage
 from crossfield.serving.fold_in import fold_in
+from crossfield.serving.history import with_history
 from crossfield.serving.predictor import Predictor
 from crossfield.system.workspace import Workspace
 
@@ -34,6 +35,7 @@ class Model(Predictor):
         context: dict[str, Any] | None = None,
         seen: Any = None,
         keep_seen: bool = False,
+        history: Any = None,
     ) -> pl.DataFrame:
         """The best `k` items for each user, or for every user of the training rows.
 
@@ -42,7 +44,16 @@ class Model(Predictor):
         """
         from crossfield.serving.recommend import recommend  # here, so that `predict` does not wait for its kernel
 
-        return pl.concat(recommend(self, users, k, candidates, context, seen, keep_seen))
+        model = self if history is None else self.with_history(history)
+        return pl.concat(recommend(model, users, k, candidates, context, seen, keep_seen))
+
+    def with_history(self, log: Any) -> Self:
+        """A copy that also knows these events, with their outcomes. Each row then sees those before its own time."""
+        return with_history(self, log)
+
+    def predict(self, rows: Any, *, history: Any = None) -> Any:
+        """A Polars or pandas frame, or a list of records, with `click_probability`, `predicted_rating` or both."""
+        return super().predict(rows) if history is None else self.with_history(history).predict(rows)
 
     def fold_in(self, ratings: Any) -> Self:
         """A copy of this factorization that also knows the new users in a frame of their ratings."""

@@ -38,7 +38,6 @@ class Predictor:
         return f"<crossfield model {self.name!r}, which takes {', '.join(self.encoder.required_columns)}>"
 
     def predict(self, rows: Any) -> Any:
-        """A Polars or pandas frame, or a list of records, with `click_probability`, `predicted_rating` or both."""
         if isinstance(rows, list | tuple):
             predicted = pl.DataFrame(self._predict_frame(_from_records(rows))).to_dicts() if rows else []
             return [{**record, **added} for record, added in zip(rows, predicted, strict=True)]

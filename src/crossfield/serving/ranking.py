@@ -7,7 +7,7 @@ from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.schema import Array
 from crossfield.serving.predictor import Predictor
 from crossfield.serving.recommend import encode_sides
-from crossfield.serving.top_k import History, best_items, excluded, pair_scores, ranking_scores
+from crossfield.serving.top_k import LeftOut, best_items, excluded, pair_scores, ranking_scores
 from crossfield.settings.run import Evaluation
 
 
@@ -30,9 +30,9 @@ class Ranking:
         user, item = liked.filter(pl.col("user") >= 0, pl.col("item") >= 0).select("user", "item").to_numpy().T
         everyone = np.unique(user)
         self.users = np.sort(np.random.default_rng(0).permutation(everyone)[: options.ranking_pairs // self.items])
-        self.histories = [History(pairs, self.users, np.arange(self.items)) for pairs in seen]
+        self.exclusions = [LeftOut(pairs, self.users, np.arange(self.items)) for pairs in seen]
         wanted = self._keys(*Seen.from_pairs(user, item, users).pairs(self.users))
-        self.wanted = np.setdiff1d(wanted, self._keys(*excluded(self.histories, np.arange(len(self.users)))))
+        self.wanted = np.setdiff1d(wanted, self._keys(*excluded(self.exclusions, np.arange(len(self.users)))))
 
     def _keys(self, rows: Array, items: Array) -> Array:
         return rows.astype(np.int64) * self.items + items
@@ -46,7 +46,7 @@ class Ranking:
         members = list(dict.fromkeys(member for model in models for member in model.members))
         best: list[list[Array]] = [[] for _ in models]
         for block, scores in pair_scores(members, sides):
-            left_out = excluded(self.histories, block)
+            left_out = excluded(self.exclusions, block)
             for own, model in zip(best, models, strict=True):
                 own.append(best_items(ranking_scores(model, scores), left_out, self.k))
         return list(map(self._figures, best))
@@ -58,7 +58,7 @@ class Ranking:
         counts = np.bincount(self.catalogue.seen.items, minlength=self.items).astype(np.float32)
         blocks = np.array_split(np.arange(len(self.users)), len(self.users) * self.items // 2**22 + 1)
         return self._figures(
-            [best_items(np.tile(counts, (len(b), 1)), excluded(self.histories, b), self.k) for b in blocks]
+            [best_items(np.tile(counts, (len(b), 1)), excluded(self.exclusions, b), self.k) for b in blocks]
         )
 
     def _figures(self, blocks: list[Array]) -> dict[str, float]:

@@ -28,7 +28,7 @@ def write_model(model: Predictor, folder: Path) -> None:
     encoder = model.encoder
     manifest = {"format": FORMAT, "name": model.name, "members": [member.settings for member in model.members]}
     manifest |= _describe(model.outputs) | {"example": encoder.example()}
-    manifest["optional"] = [name for name in encoder.columns if name not in encoder.required_columns]
+    manifest["optional"] = encoder.optional_columns
     manifest["probes"] = [None if classes.is_ours(member.target) else _probe(member) for member in model.members]
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
     weights = {

@@ -1,6 +1,6 @@
 """Scores every pair of some users and items, a block at a time, and keeps each user's best."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from crossfield.serving.predictor import Predictor
 
 _BLOCK_PAIRS = 1 << 21  # stay in cache
 _BLOCK_USERS, _MOST_PAIRS = 256, 1 << 25  # fewer users would not repay a pass over a large catalogue
+_ENCODED_PAIRS = 1 << 16
 _STRIDE = 64
 
 
@@ -22,10 +23,12 @@ class Sides:
     users: Batch
     items: Batch
     from_item: Array  # marks the fields that a pair takes from its item
+    paired_from: int  # the first field that depends on both sides
+    pairs: Callable[[Array, Array], Batch]  # encodes the pairs of these positions among the users and the items
 
 
 @dataclass(frozen=True)
-class History:
+class LeftOut:
     """Pairs to leave out."""
 
     seen: Seen
@@ -33,12 +36,12 @@ class History:
     places: Array  # each of its item codes' position among the candidates, or -1
 
 
-def excluded(histories: Sequence[History], block: Array) -> tuple[Array, Array]:
+def excluded(exclusions: Sequence[LeftOut], block: Array) -> tuple[Array, Array]:
     """For a block of users: (position in the block, candidate) pairs."""
     rows, items = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
-    for history in histories:
-        row, code = history.seen.pairs(history.users[block])
-        place = history.places[code]
+    for own in exclusions:
+        row, code = own.seen.pairs(own.users[block])
+        place = own.places[code]
         rows.append(row[place >= 0])
         items.append(place[place >= 0])
     return np.concatenate(rows), np.concatenate(items)
@@ -49,10 +52,23 @@ def pair_scores(members: Sequence[Member], sides: Sides) -> Iterator[tuple[Array
     match_torch_threads()
     users, items = len(sides.users), len(sides.items)
     size = max(_BLOCK_PAIRS // items, min(_BLOCK_USERS, _MOST_PAIRS // items // len(members)), 1)
-    scorers = {member: member.scorer.against(sides.items, sides.from_item) for member in members}
+    paired = [member for member in members if member.scorer.fields_read > sides.paired_from]
+    scorers = {m: m.scorer.against(sides.items, sides.from_item) for m in members if m not in paired}
     for start in range(0, users, size):
         block = np.arange(start, min(start + size, users))
-        yield block, {member: score(sides.users[block]) for member, score in scorers.items()}
+        scores = {member: score(sides.users[block]) for member, score in scorers.items()}
+        yield block, scores | _score_each_pair(paired, sides, block)
+
+
+def _score_each_pair(members: list[Member], sides: Sides, block: Array) -> dict[Member, Array]:
+    shape = len(block), len(sides.items)
+    scores = {member: np.empty(shape, np.float32) for member in members}
+    for start in range(0, shape[0] * shape[1] if members else 0, _ENCODED_PAIRS):
+        user, item = np.divmod(np.arange(start, min(start + _ENCODED_PAIRS, shape[0] * shape[1])), shape[1])
+        batch = sides.pairs(block[user], item)
+        for member, own in scores.items():
+            own[user, item] = member.scorer.score_batch(batch)
+    return scores
 
 
 def ranking_scores(model: Predictor, scores: dict[Member, Array]) -> Array:

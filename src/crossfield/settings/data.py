@@ -1,5 +1,6 @@
 """The shape of `conf/data/`."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -59,6 +60,23 @@ class Split(Section):
     seed: NonNegativeInt
 
 
+def _seconds(delay: object) -> object:
+    spelled = re.fullmatch(r"([\d.]+) ?(s|m|min|h|d)", delay) if isinstance(delay, str) else None
+    return float(spelled[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[spelled[2][0]] if spelled else delay
+
+
+class History(Section):
+    keys: list[Names] | None = None
+    features: list[Annotated[str, Field(pattern=r"^(count|rate|surprise|gap|recent_[1-9]\d*)$")]] | None = None
+    delay: Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=1e9)] = 0  # seconds
+    items: Annotated[int, Field(ge=0, le=1000)] = 20
+    stale: Annotated[float, Field(ge=0, le=1)] = 0.25
+
+
+def _switched(history: object) -> object:
+    return {} if history is True else None if history is False else history
+
+
 class Roles(Section):
     label: Name | None
     rating: Name | None
@@ -106,6 +124,7 @@ class Data(Roles):
     quantiles: PositiveInt
     list_separator: str
     split: Split
+    history: Annotated[History | None, BeforeValidator(_switched)] = History()
 
     @property
     def roles(self) -> Roles:

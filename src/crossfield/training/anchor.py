@@ -27,7 +27,9 @@ class Anchor(nn.Module):
         super().__init__()
         self.layout, train = model.layout, problem.train
         size = min(_SAMPLE_IDS // train.ids_per_row + 1, _MOST_ROWS)
-        ids = torch.tensor(train.batch()[np.random.default_rng(problem.seed).integers(len(train), size=size)].padded())
+        ids = torch.tensor(
+            model.inputs(train.batch()[np.random.default_rng(problem.seed).integers(len(train), size=size)])
+        )
         logits, slopes = _logits_and_slopes(model, ids)
         # The old model may have seen another share of the negative rows, and the click rate may have moved.
         offset = math.log(problem.negative_rate)

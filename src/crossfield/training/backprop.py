@@ -16,12 +16,13 @@ from crossfield.errors import require
 from crossfield.models.base import Network, widening
 from crossfield.schema import Array, Batch
 from crossfield.system.allocator import keep_freed_memory
+from crossfield.training import smoothing
 from crossfield.training.anchor import Anchor
 from crossfield.training.batches import Forgetting, default_batch_size, shuffled_buffers
 from crossfield.training.learner import Problem
 from crossfield.training.lightning import LightningLearner
 from crossfield.training.precision import uses_bf16
-from crossfield.training.rows import RowOptimizer
+from crossfield.training.rows import Lookup, RowOptimizer
 
 Step = tuple[Tensor, Tensor, Tensor | None]  # ids, labels and weights
 _BATCHES_AT_ONCE = 16
@@ -47,11 +48,13 @@ class Backprop(LightningLearner):
         weight_decay: float,
         forget: float,
         average: float,
+        smooth: float = 0,
     ) -> None:
         self._build_lazy_layers(model, problem)
         super().__init__(model, problem)
         require(
-            min(lr, table_lr) > 0 and min(l2, weight_decay, forget) >= 0, "model.solver: a rate or penalty is too low."
+            min(lr, table_lr) > 0 and min(l2, weight_decay, forget, smooth) >= 0,
+            "model.solver: a rate or penalty is too low.",
         )
         require(0 <= average <= 1, "model.solver.average must be from 0 to 1.")
         wider = widening(model.layout)  # a step moves every field's row at once, and their effects add up
@@ -83,14 +86,16 @@ class Backprop(LightningLearner):
         else:
             nn.init.constant_(model.bias, math.log(rate / (1 - rate)) - self.offset)
         self.rows = RowOptimizer(model.layout, table_lr, (penalty / rows).astype(np.float32))
+        self.smoothing = smoothing.Smoothing(model.layout, counts, smooth) if smooth and model.layout.numeric else None
 
         self.steps = self.averaged_steps = 0
         self.means = nn.ParameterList(nn.Parameter(p.detach().clone(), requires_grad=False) for p in model.parameters())
         # Averaging reads the whole table, so a larger table is read less often, at the same cost for each step.
         self.average_every = max(8, math.ceil(2 * len(penalty) / (self.batch_size * model.layout.fields)))
         self.losses: list[Tensor] = []
-        self.looked_up: list[tuple[Tensor, Tensor]] = []  # in this step: ids, and their embeddings
-        model.training_lookup = self._lookup
+        self.looked_up: list[Lookup] = []  # in this step
+        self.items_looked_up: list[Lookup] = []
+        model.training_lookup, model.training_item_lookup = self._lookup, self._lookup_items
         self._compile_off_the_clock()
 
     @staticmethod
@@ -98,12 +103,12 @@ class Backprop(LightningLearner):
         model.eval().score_batch(problem.train.batch()[:2])
 
     def _compile_off_the_clock(self) -> None:
-        (
-            0 * self.model(torch.tensor(self.problem.train.batch()[:2].padded())).sum()
-        ).backward()  # zeros reach the sparse products
+        logits = self.model(torch.tensor(self.model.inputs(self.problem.train.batch()[:2])))
+        (0 * logits.sum()).backward()  # zeros reach the sparse products
         require(self.looked_up, f"{type(self.model).__name__}.forward must read the table through self.embed(ids).")
-        ids, gradient = self._row_gradients()
-        self.rows.step(self.model.table, ids[:0], gradient[:0], 0)
+        ids, f = self.looked_up[0]
+        self.rows.step(self.model.table, ids[:0], f.detach()[:0], 0)
+        self.looked_up, self.items_looked_up = [], []
         self.model.zero_grad()
 
     def _lookup(self, ids: Tensor) -> Tensor:
@@ -111,6 +116,12 @@ class Backprop(LightningLearner):
         f = self.rows.lookup(self.model.table, ids, self.steps).requires_grad_()
         self.looked_up.append((ids, f))
         return f if self.anchor is None else f + self.anchor(ids)
+
+    def _lookup_items(self, ids: Tensor) -> Tensor:
+        flat = ids.to(torch.int32).flatten()
+        rows = (self.model.table[flat] * self.rows.shrinkage(self.steps, flat)).requires_grad_()
+        self.items_looked_up.append((flat, rows))
+        return (rows if self.anchor is None else rows + self.anchor.table[flat]).unflatten(0, ids.shape)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         groups = [
@@ -127,7 +138,13 @@ class Backprop(LightningLearner):
         own = np.random.default_rng([problem.seed, self.epoch, 1 + self.global_rank])
         torch.manual_seed(own.integers(2**63))
         buffers = shuffled_buffers(
-            problem.train, self.batch_size, problem.negative_rate, shared, self.global_rank, ranks
+            problem.train,
+            self.batch_size,
+            problem.negative_rate,
+            shared,
+            self.global_rank,
+            ranks,
+            self.model.reads_recent_items,
         )
         for rows, positions in buffers:
             self.forgetting(rows, own)
@@ -149,7 +166,7 @@ class Backprop(LightningLearner):
         width = int(rows.lengths.max(initial=1))
         if self.trainer.world_size > 1 and self.model.layout.multi:
             width = int(self.trainer.strategy.all_gather(torch.tensor(width, device=self.device)).max())
-        return torch.from_numpy(rows.padded(width)).to(self.device, non_blocking=True)
+        return torch.from_numpy(self.model.inputs(rows, width)).to(self.device, non_blocking=True)
 
     def transfer_batch_to_device(self, batch: list[Step], *_: object) -> list[Step]:
         return batch  # it is there already
@@ -161,29 +178,30 @@ class Backprop(LightningLearner):
                 logits = model(ids)
             loss = functional.binary_cross_entropy_with_logits(logits.float(), labels, row_weights)
             self.losses.append(loss.detach())
-            self.rows.step(model.table, *self._backward(loss), self.steps)
+            if self.trainer.world_size == 1:
+                loss.backward()
+            else:
+                self.manual_backward(loss)  # DDP averages the dense gradients
+            items = self._gradients(self.items_looked_up) if self.items_looked_up else None
+            self.rows.step(model.table, *self._gradients(self.looked_up), self.steps, items)
             (counted if number == len(batches) else counted.optimizer).step()
             for weights in self.dense:
                 weights.grad = None
             self.steps += 1
+            if self.smoothing and self.steps % smoothing.EVERY == 0:
+                self.smoothing(model.table)
             if self.average and self.steps % self.average_every == 0:
                 self._update_means()
 
-    def _backward(self, loss: Tensor) -> tuple[Tensor, Tensor]:
+    def _gradients(self, looked_up: list[Lookup]) -> Lookup:
         """The ids and their gradients. Every rank gets those of all ranks, so that the tables stay the same."""
+        found = [(ids, torch.zeros_like(f) if f.grad is None else f.grad) for ids, f in looked_up]
+        looked_up.clear()
+        ids, gradient = found[0] if len(found) == 1 else map(torch.cat, zip(*found, strict=True))
         if (ranks := self.trainer.world_size) == 1:
-            loss.backward()
-            return self._row_gradients()
-        self.manual_backward(loss)  # DDP averages the dense gradients
-        (ids, gradient), gather = self._row_gradients(), self.trainer.strategy.all_gather
+            return ids, gradient
+        gather = self.trainer.strategy.all_gather
         return gather(ids).flatten(0, 1), gather(gradient / ranks).flatten(0, 1)
-
-    def _row_gradients(self) -> tuple[Tensor, Tensor]:
-        found = [(ids, torch.zeros_like(f) if f.grad is None else f.grad) for ids, f in self.looked_up]
-        self.looked_up.clear()
-        if len(found) == 1:
-            return found[0]
-        return torch.cat([ids for ids, _ in found]), torch.cat([gradient for _, gradient in found])
 
     @torch.no_grad()
     def _update_means(self) -> None:
@@ -219,7 +237,7 @@ class Backprop(LightningLearner):
         train, rng = self.problem.train, np.random.default_rng(self.problem.seed)
         for _ in range(_BATCHES_FOR_STATISTICS):
             rows = train.batch()[rng.integers(len(train), size=max(self.batch_size, 256))]
-            yield torch.tensor(rows.padded(), device=self.device)
+            yield torch.tensor(self.model.inputs(rows), device=self.device)
 
     def get_extra_state(self) -> tuple[int, int]:
         return self.steps, self.averaged_steps

@@ -18,7 +18,13 @@ def default_batch_size(rows: float) -> int:
 
 
 def shuffled_buffers(
-    rows: Rows, batch_size: int, negative_rate: float, rng: np.random.Generator, rank: int = 0, ranks: int = 1
+    rows: Rows,
+    batch_size: int,
+    negative_rate: float,
+    rng: np.random.Generator,
+    rank: int = 0,
+    ranks: int = 1,
+    recent: bool = False,
 ) -> Iterator[tuple[Batch, Array]]:
     """Rows and their positions. Each buffer mixes short runs from all over the log, so a sorted log shuffles well.
 
@@ -33,17 +39,17 @@ def shuffled_buffers(
             index = index[(rows["label"][index] == 1) | (rng.random(len(index)) < negative_rate)]
         order = rng.permutation(len(index))[: len(index) // ranks * ranks][rank::ranks]
         if len(order):
-            yield _read(rows, index)[order], index[order]
+            yield _read(rows, index, recent)[order], index[order]
 
 
-def _read(rows: Rows, index: Array) -> Batch:
+def _read(rows: Rows, index: Array, recent: bool) -> Batch:
     """The ids of these rows, mapping one stretch of the file at a time."""
     cuts = np.searchsorted(index, np.arange(0, len(rows), BUFFER_IDS // rows.ids_per_row + 1)[1:])
     pieces = []
     for stretch in np.split(index, cuts):
         mapped = rows.batch()
-        some = replace(mapped, numbers=mapped.numbers[:, :0])[stretch]
-        pieces.append(Batch.packed(some.ids, some.numbers, some.lengths, some.list_values()))
+        some = replace(mapped, numbers=mapped.numbers[:, :0], recent=mapped.recent if recent else None)[stretch]
+        pieces.append(Batch.packed(some.ids, some.numbers, some.lengths, some.list_values(), some.recent))
     return pieces[0] if len(pieces) == 1 else Batch.concatenate(pieces)
 
 

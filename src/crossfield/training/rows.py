@@ -15,6 +15,8 @@ from crossfield.kernels.threads import match_torch_threads
 from crossfield.models.base import pool
 from crossfield.schema import Array, Layout
 
+Lookup = tuple[Tensor, Tensor]  # ids, and their embeddings or the gradient of those
+
 
 class RowOptimizer(nn.Module):
     """Kernels do the work on a CPU. Elsewhere, tensor operations do the same without waiting for the device."""
@@ -46,12 +48,20 @@ class RowOptimizer(nn.Module):
         row_kernels.lookup(table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), steps, f.numpy())
         return f
 
-    def step(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: int) -> None:
-        """Takes step number `steps + 1`, given the gradient of what `lookup` returned."""
+    def step(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: int, items: Lookup | None = None) -> None:
+        """Takes step number `steps + 1`, given the gradient of what `lookup` returned, and that of any more `items`."""
         if not table.is_cpu:
-            return self.step_with_tensors(table, ids, gradient, steps)
+            return self.step_with_tensors(table, ids, gradient, steps, items)
         arrays = table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), gradient.contiguous().numpy()
-        row_kernels.step(*arrays, self._fields, self._position, steps, self.lr)
+        fields = self._fields if items is None else self._fields[self._fields != self.layout.item]
+        row_kernels.step(*arrays, fields, self._position, steps, self.lr)
+        if items is not None:  # they share the item field's rows, so all their gradients make one step
+            ids, gradient = (
+                torch.cat([own[:, self.layout.item], more]).unsqueeze(1)
+                for own, more in zip((ids, gradient), items, strict=True)
+            )
+            arrays = table.numpy(), self.state.numpy(), ids.numpy(), np.arange(2), gradient.numpy()
+            row_kernels.step(*arrays, np.arange(1), self._position, steps, self.lr)
 
     def _starts(self, ids: Tensor) -> Array:
         return np.array(self.layout.slot_starts(ids.shape[1]))
@@ -59,7 +69,9 @@ class RowOptimizer(nn.Module):
     def lookup_with_tensors(self, table: Tensor, ids: Tensor, steps: int) -> Tensor:
         return pool(table[ids] * self.shrinkage(steps, ids), ids, self.layout)
 
-    def step_with_tensors(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: int) -> None:
+    def step_with_tensors(
+        self, table: Tensor, ids: Tensor, gradient: Tensor, steps: int, items: Lookup | None = None
+    ) -> None:
         single, multi = self.layout.single, self.layout.multi
         if multi:  # padding repeats its field's first value, with no gradient
             bags = ids[:, single:].unflatten(1, (multi, -1))
@@ -68,9 +80,11 @@ class RowOptimizer(nn.Module):
             gradient = torch.cat([gradient[:, :single], spread.flatten(1, 2)], dim=1)
             ids = torch.cat([ids[:, :single], bags.where(bags >= 0, bags[:, :, :1]).flatten(1)], dim=1)
         # An id that repeats computes the same new row each time, so there is no need to find the unique ones.
-        ids = ids.flatten().long()
+        ids, gradient = ids.flatten().long(), gradient.flatten(0, 1)
+        if items is not None:
+            ids, gradient = torch.cat([ids, items[0]]), torch.cat([gradient, items[1]])
         self._sums = torch.zeros_like(table) if self._sums is None else self._sums
-        g = self._sums.index_put_((ids,), gradient.flatten(0, 1), accumulate=True)[ids]
+        g = self._sums.index_put_((ids,), gradient, accumulate=True)[ids]
         self._sums.index_fill_(0, ids, 0)
         w, state = table[ids] * self.shrinkage(steps, ids), self.state[ids]
         moment, _, last, penalty = state.unbind(1)

@@ -1,6 +1,5 @@
 """Raw rows to rows of the embedding table."""
 
-import zlib
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -9,13 +8,15 @@ from typing import Self
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
+from crossfield.data.hashing import combined, mixed, text_checksums
+from crossfield.data.history.feature import AFTER_ALL, Answers, Feature, Key, Queries
+from crossfield.data.history.storage import load_history, save_history
 from crossfield.data.parallel import for_each
 from crossfield.data.reading import cells, times
 from crossfield.data.reading.table import join_sides, require_columns
 from crossfield.errors import require
-from crossfield.schema import FALLBACK, Array, Batch, Field, Json, Layout, column_name, spans
+from crossfield.schema import FALLBACK, PADDING, Array, Batch, Field, Json, Layout, column_name, spans
 from crossfield.settings.checking import parse
 from crossfield.settings.data import Format, Roles
 from crossfield.system.files import read_json, write_json
@@ -57,6 +58,7 @@ class Encoder:
     decimal: str | None
     time_format: str | None
     canonical_hashes: bool = True  # false for a saved model that hashed each value as it was spelled
+    history: Feature | None = None  # fills the fields that are marked so, in their order
 
     @cached_property
     def layout(self) -> Layout:
@@ -65,12 +67,19 @@ class Encoder:
         multi = sum(field.kind == "multi" for field in self.fields)
         sizes, names = tuple(field.size for field in self.fields), tuple(field.name for field in self.fields)
         numeric = tuple(n for n, field in enumerate(self.fields) if field.kind == "numeric")
-        return Layout(sizes, multi, user, item, names, numeric)
+        return Layout(sizes, multi, user, item, names, numeric, self.history.recent_items if self.history else 0)
 
     @cached_property
     def columns(self) -> list[str]:
         """The raw columns that the fields come from."""
-        return list(dict.fromkeys(str(self.roles.time) if field.calendar else field.name for field in self.fields))
+        own = (field for field in self.fields if not field.history)
+        return list(dict.fromkeys(str(self.roles.time) if field.calendar else field.name for field in own))
+
+    @cached_property
+    def optional_columns(self) -> list[str]:
+        """Those that rows may bring: side columns, and the time that history is looked up at."""
+        time = [str(self.roles.time)] if self.history and self.history.follows_time else []
+        return [name for name in dict.fromkeys([*self.columns, *time]) if name not in self.required_columns]
 
     @cached_property
     def required_columns(self) -> list[str]:
@@ -112,11 +121,15 @@ class Encoder:
         fields = self.fields[:count]
         listed = [field.name for field in fields if field.kind != "numeric" and not field.hashed]
         vocabularies = {name: self.vocabularies[name] for name in listed}
-        return replace(self, fields=fields, vocabularies=vocabularies, sides={})
+        return replace(self, fields=fields, vocabularies=vocabularies, sides={}, history=None)
+
+    def of_columns(self, names: set[str]) -> "Encoder":
+        """One that cleans just these columns. Its ids are not this one's."""
+        return replace(self, fields=[field for field in self.fields if field.name in names], history=None)
 
     def clean(self, raw: pl.DataFrame, also: tuple[str, ...] = ()) -> pl.DataFrame:
         """Raw rows as text, with their side columns."""
-        wanted = {*self.columns, *also}
+        wanted = {*self.columns, *self.optional_columns, *also}
         raw = cells.without_header_types(raw, wanted)
         require_columns(raw, dict.fromkeys(self.required_columns, "a field of the model"))
         headers = {column_name(header): header for header in raw.columns}
@@ -142,8 +155,11 @@ class Encoder:
         values = cells.plain_numbers(column, self._mark(field))
         return cells.require_numbers(rows, field.name, values, _number_hint(field.name))
 
-    def encode(self, rows: pl.DataFrame, unseen: Counter[str] | None = None) -> Batch:
-        """Encodes clean rows. `unseen` counts the values that take their field's fallback."""
+    def encode(self, rows: pl.DataFrame, unseen: Counter[str] | None = None, past: Answers | None = None) -> Batch:
+        """Encodes clean rows. `unseen` counts the values that take their field's fallback.
+
+        `past` replaces the look-up in the history, for rows that are a part of it.
+        """
         layout = self.layout
         if rows.height and any(field.calendar for field in self.fields):
             column = str(self.roles.time)
@@ -158,13 +174,15 @@ class Encoder:
         if rows.is_empty():
             return batch
         offsets, _ = layout.offsets, self._lookups  # built before the threads
+        past = past or (self.history.look_up(self.queries(rows, self.history.keys)) if self.history else None)
+        made = dict(zip((n for n, f in enumerate(self.fields) if f.history), past.numbers if past else (), strict=True))
 
         def fill(number: int) -> None:
             field, own = self.fields[number], number - layout.single
             if field.kind == "numeric":
-                values = self.numbers(rows, field).to_numpy()
+                values = made[number] if field.history else self.numbers(rows, field).to_numpy()
                 numbers[layout.numeric.index(number)] = values.clip(-_LARGEST, _LARGEST)
-                codes = np.where(np.isnan(values), FALLBACK, 1 + np.searchsorted(field.edges, values, side="right"))
+                codes = _buckets(values, field)
             else:
                 codes = self.codes(lists[own].explode() if field.kind == "multi" else rows[field.name], field)
                 if unseen is not None and not field.hashed:
@@ -175,7 +193,35 @@ class Encoder:
                 ids[number] = offsets[number] + codes
 
         for_each(fill, range(layout.fields), rows.height)
-        return replace(batch, ids=np.ascontiguousarray(ids.T), numbers=np.ascontiguousarray(numbers.T))
+        recent = None
+        if past and layout.recent_items and layout.item is not None:
+            recent = np.where(past.recent_items == PADDING, PADDING, past.recent_items + np.int32(offsets[layout.item]))
+        return replace(batch, ids=np.ascontiguousarray(ids.T), numbers=np.ascontiguousarray(numbers.T), recent=recent)
+
+    def queries(self, rows: pl.DataFrame, keys: list[Key]) -> Queries:
+        """Clean rows, as a history asks for them."""
+        values = {name: self.identities(rows, name) for name in {name for key in keys for name in key}}
+        time = np.full(rows.height, AFTER_ALL)
+        if times.TIME in rows.columns:
+            time = rows[times.TIME].to_numpy()
+        elif self.roles.time in rows.columns and len(given := rows[str(self.roles.time)].is_not_null().arg_true()):
+            time[given] = times.read_each(rows[given], str(self.roles.time), self.time_format).to_numpy()
+        return Queries([combined([values[name] for name in key]) for key in keys], time)
+
+    def identities(self, rows: pl.DataFrame, name: str) -> Array:
+        """A number for each cell of a column, which tells even unseen values apart. A number's is its bucket."""
+        field = min((field for field in self.fields if field.name == name), key=lambda field: field.kind == "numeric")
+        if field.kind == "numeric":
+            return _buckets(self.numbers(rows, field).to_numpy(), field)
+        lists = bag(rows, field) if field.kind == "multi" else None
+        values = rows[name] if lists is None else lists.explode()
+        codes = self.codes(values, field).astype(np.uint64)
+        if len(unknown := np.flatnonzero(codes == FALLBACK)):
+            codes[unknown] = mixed(text_checksums(values.gather(unknown)))
+        if lists is None:
+            return codes
+        lengths = lists.list.len().to_numpy().astype(np.int64)
+        return np.add.reduceat(mixed(codes), lengths.cumsum() - lengths)  # no list is empty
 
     def codes(self, values: pl.Series, field: Field) -> Array:
         """Each text's row within a field of categories."""
@@ -206,6 +252,8 @@ class Encoder:
         vocabulary.write_parquet(folder / "vocabulary.parquet")
         for role, side in self.sides.items():
             side.write_parquet(folder / f"{role}_side.parquet")
+        if self.history:
+            save_history(self.history, folder)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -220,16 +268,11 @@ class Encoder:
         sides = {role: pl.read_parquet(folder / f"{role}_side.parquet", glob=False) for role in saved["sides"]}
         roles, form = Roles(**saved["roles"]), Format(**saved["format"])
         spelling = saved["decimal"], saved["time_format"], saved.get("canonical_hashes", False)
-        return cls(roles, fields, vocabularies, sides, form, *spelling)
+        return cls(roles, fields, vocabularies, sides, form, *spelling, load_history(folder))
 
 
-def text_checksums(values: pl.Series, canonical: bool = True) -> Array:
-    """CRC-32, because it is the same in every version, machine and language."""
-    values = cells.canonical(values) if canonical else values
-    binary = values.fill_null("").str.strip_suffix(".0").cast(pl.Binary)
-    texts = binary.to_arrow().cast(pa.large_binary()).dictionary_encode()
-    sums = np.fromiter(map(zlib.crc32, pl.Series(texts.dictionary).to_list()), np.uint32)
-    return sums[pl.Series(texts.indices).to_numpy()]  # Arrow's own conversion imports pandas
+def _buckets(values: Array, field: Field) -> Array:
+    return np.where(np.isnan(values), FALLBACK, 1 + np.searchsorted(field.edges, values, side="right"))
 
 
 def bag(rows: pl.DataFrame, field: Field) -> pl.Series:

@@ -32,7 +32,7 @@ def choices_of(fields: Iterable[Field], data: Data) -> Choices:
     """The choices that gave these fields."""
     choices: Choices = {}
     for field in fields:
-        if not field.calendar:
+        if not field.calendar and not field.history:
             choices.setdefault(field.name, []).append(data.fields.get(field.name, FieldChoice(kind=field.kind)))
     return choices
 

@@ -28,7 +28,7 @@ def fit_fields(
             mark = data.decimal or cells.shown_mark(sample[name])
             if not mark and sample.height < rows:
                 mark = _mark_in_any_row(train, name)
-            edges = _edges(numeric_values(sample, name, mark), choice.buckets or data.buckets, data.quantiles)
+            edges = bucket_edges(numeric_values(sample, name, mark), choice.buckets or data.buckets, data.quantiles)
             fields.append(
                 Field(name, "numeric", len(edges) + 2, edges=edges, decimal_comma=mark == ",", decimal_unknown=not mark)
             )
@@ -73,7 +73,7 @@ def _frequent(values: pl.LazyFrame, min_count: int, passes: int) -> pl.Series:
     return pl.concat(kept).sort("first")["value"]
 
 
-def _edges(column: pl.Series, buckets: str, quantiles: int) -> tuple[float, ...]:
+def bucket_edges(column: pl.Series, buckets: str, quantiles: int) -> tuple[float, ...]:
     """The lower edge of each bucket but the first. Every bucket holds training rows."""
     values = column.filter(column.is_finite()).sort().to_numpy()
     if len(values) == 0:

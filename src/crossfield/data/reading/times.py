@@ -8,6 +8,7 @@ import polars as pl
 
 from crossfield.data.reading.cells import plain_numbers, refuse, to_numbers
 
+TIME = "_time"  # the column of times that have been read, in microseconds
 EPOCH, SPREADSHEET = "epoch", "spreadsheet"
 _CLOCKS = (
     " %H:%M:%S%.f",

@@ -1,0 +1,174 @@
+"""Features of the events that came strictly before a row."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from crossfield.data.hashing import combined, float_bits, uniform
+from crossfield.data.history.feature import AFTER_ALL, Answers, Column, Events, Feature, Key, Queries, find
+from crossfield.data.parallel import for_each
+from crossfield.schema import Array
+
+_PRIOR, _RECENT_PRIOR = 5.0, 1.0  # a mean is shrunk as if it had this many more events, all as expected
+_MOST_STALE = 0.25  # of a user's events, or of the time so far
+
+
+class Timeline:
+    """One key's events, grouped by its value."""
+
+    def __init__(self, column: Column, moment: Array) -> None:
+        from crossfield.kernels import history as kernels  # here, since Numba is slow to import
+
+        self.kernels, self.values = kernels, column.values
+        self.starts, self.order = kernels.group_by_code(column.codes, len(column.values))
+        self.moment = moment[self.order]
+        self.means: dict[str, Array] = {}
+
+    def running_mean(self, values: Array, half_life: float | None = None) -> Array:
+        """Of the events' values, in grouped order. A half-life is in moments of the group's own."""
+        means = np.empty(len(values), np.float32)
+        keep, prior = (0.5 ** (1 / half_life), _RECENT_PRIOR) if half_life else (1.0, _PRIOR)
+        self.kernels.running_means(self.starts, self.moment, values[self.order], keep, prior, means)
+        return means
+
+    def before(self, codes: Array, cutoff: Array) -> tuple[Array, Array]:
+        """How many events of each code precede its cut-off moment, and where they end."""
+        counts = self.kernels.count_before(self.starts, self.moment, codes, cutoff)
+        return counts, self.starts[codes] + counts
+
+    def earlier_means(self, values: Array, codes: Array, moment: Array, half_life: float | None = None) -> Array:
+        """For its own events, the mean over those of earlier moments."""
+        counts, ends = self.before(codes, moment)
+        return np.where(counts > 0, self.running_mean(values, half_life)[ends - 1], 0)
+
+
+@dataclass(eq=False)
+class Past(Feature):
+    """An event's *excess* is its outcome less the mean of all outcomes so far. A key's `rate` is its mean excess.
+
+    An event's *surprise* is its excess less the earlier rates of its user and its item, leaving out the key's own.
+    """
+
+    keys: list[Key]
+    features: list[list[str]]  # for each key: count, rate, surprise, recent_HALF_LIFE or gap
+    user: int | None  # positions among the keys
+    item: int | None
+    delay: int  # microseconds until an outcome is known
+    recent_items: int
+    stale: float  # the share of training rows that are replayed with old history
+    events: Events
+    follows_time = True
+
+    @cached_property
+    def _index(self) -> "_Index":
+        return _Index(self)
+
+    def look_up(self, queries: Queries) -> Answers:
+        return self._look_up(queries, self._cutoff(queries.time))
+
+    def _cutoff(self, time: Array) -> Array:
+        """The first moment that a row may not see."""
+        return np.searchsorted(self._index.times, time - self.delay).astype(np.int32)
+
+    def _look_up(self, queries: Queries, cutoff: Array) -> Answers:
+        index, rows = self._index, len(cutoff)
+
+        def of_key(key: int) -> list[Array]:
+            line = index.lines[key]
+            counts, ends = line.before(find(line.values, queries.hashes[key]), cutoff)
+            last, found = np.maximum(ends - 1, 0), []
+            for name in self.features[key]:
+                if name == "gap":
+                    seconds = (queries.time - index.times[line.moment[last]]) / 1e6
+                    found.append(np.where((counts > 0) & (queries.time != AFTER_ALL), seconds, np.nan))
+                else:
+                    found.append(counts if name == "count" else np.where(counts > 0, line.means[name][last], 0))
+            return found
+
+        numbers = [values for own in for_each(of_key, range(len(self.keys)), rows) for values in own]
+        recent = np.empty((rows, 0), np.int32)
+        if index.liked and self.user is not None:
+            counts, ends = index.liked.before(find(index.liked.values, queries.hashes[self.user]), cutoff)
+            recent = index.liked.kernels.latest(index.liked_items, ends, counts, self.recent_items)
+        return Answers(np.array(numbers, np.float32).reshape(len(numbers), rows), recent)
+
+    def replay(self, queries: Queries, draws: Array) -> Answers:
+        """Some rows miss their latest events, and half of those their time, as they will where no history is given."""
+        index, cutoff = self._index, self._cutoff(queries.time)
+        lot, missed = uniform(2 * draws), _MOST_STALE * uniform(2 * draws + 1)
+        older = (cutoff * (1 - missed)).astype(np.int32)
+        if self.user is not None:
+            line = index.lines[self.user]
+            counts, ends = line.before(find(line.values, queries.hashes[self.user]), cutoff)
+            first_missed = (ends - np.ceil(missed * counts).astype(np.int32)).clip(max=len(line.moment) - 1)
+            older = np.where(counts > 0, line.moment[first_missed], older)
+        timeless = replace(queries, time=np.where(lot < self.stale / 2, AFTER_ALL, queries.time))
+        return self._look_up(timeless, np.where(lot < self.stale, np.minimum(older, cutoff), cutoff))
+
+    def with_events(self, events: Events) -> Self:
+        """An event that it knows already counts once, so a whole log may be given."""
+        known, given = np.sort(_identities(self.events)), _identities(events)
+        order = given.argsort(kind="stable")
+        ordered = given[order]
+        repeat = np.arange(len(given)) - np.searchsorted(ordered, ordered)
+        is_new = repeat >= np.searchsorted(known, ordered, "right") - np.searchsorted(known, ordered)
+        return replace(self, events=Events.concatenate([self.events, events[np.sort(order[is_new])]]))
+
+    def save(self, folder: Path) -> None:
+        events = self.events
+        columns = {"time": events.time, "outcome": events.outcome, "liked_item": events.liked_item}
+        columns |= {f"key{n}": column.codes for n, column in enumerate(events.columns)}
+        pl.DataFrame(columns).write_parquet(folder / "history.parquet", compression="lz4")
+        np.savez(folder / "history_keys.npz", *(column.values for column in events.columns))
+
+    @staticmethod
+    def load_events(folder: Path) -> Events:
+        rows = pl.read_parquet(folder / "history.parquet", glob=False)
+        with np.load(folder / "history_keys.npz") as saved:
+            columns = [Column(saved[f"arr_{n}"], rows[f"key{n}"].to_numpy()) for n in range(len(saved))]
+        return Events(columns, *(rows[name].to_numpy() for name in ("time", "outcome", "liked_item")))
+
+
+class _Index:
+    """Each key's state after each event, so that a look-up is a binary search."""
+
+    def __init__(self, past: Past) -> None:
+        events = past.events
+        self.times, moment = np.unique(events.time, return_inverse=True)
+        # Within a moment, the order is by item, so that it does not depend on the order of the files.
+        order = ((moment << 32) + events.liked_item).argsort().astype(np.int32)
+        moment, outcome = moment.astype(np.int32)[order], events.outcome[order]
+        mean_so_far = np.bincount(moment, outcome).cumsum() / np.bincount(moment).cumsum()
+        excess = (outcome - mean_so_far[moment]).astype(np.float32)
+
+        def in_order(key: int) -> Column:
+            return Column(events.columns[key].values, events.columns[key].codes[order])
+
+        def earlier_rate(key: int) -> Array:
+            return self.lines[key].earlier_means(excess, in_order(key).codes, moment)
+
+        def fill(key: int) -> None:
+            line, surprise = self.lines[key], excess - sum(rate for other, rate in rates.items() if other != key)
+            for name in set(past.features[key]) - {"count", "gap"}:
+                half_life = float(name.partition("_")[2] or 0)
+                line.means[name] = line.running_mean(excess if name == "rate" else surprise, half_life)
+            del line.order
+
+        keys, main = range(len(past.keys)), [key for key in (past.user, past.item) if key is not None]
+        self.lines = for_each(lambda key: Timeline(in_order(key), moment), keys, len(events))
+        rates = dict(zip(main, for_each(earlier_rate, main, len(events)), strict=True))
+        for_each(fill, keys, len(events))
+
+        self.liked: Timeline | None = None
+        if past.recent_items and past.user is not None:
+            liked = np.flatnonzero(events.liked_item[order] >= 0)
+            self.liked = Timeline(in_order(past.user)[liked], moment[liked])
+            self.liked_items = events.liked_item[order[liked[self.liked.order]]]
+
+
+def _identities(events: Events) -> Array:
+    return combined([events.time, float_bits(events.outcome), *(column.hashes for column in events.columns)])
