@@ -29,7 +29,7 @@ evaluation:
 
 champion:
   refit: true  # build/champion is the winner, trained again on all rows but those of data.test
-  onnx: false  # choose among the models that can be exported
+  onnx: false  # train without history, and choose among the models that can be exported
   name: null  # of the registered model; null: the experiment's in the project's own store, else `project`
   project: null  # tells this project from others in a shared store; null: its folder's name and place
 

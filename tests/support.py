@@ -15,16 +15,20 @@ import polars as pl
 import psutil
 
 import crossfield
+from crossfield import testing
 from crossfield.config import compose
 from crossfield.data.prepare import prepared
-from crossfield.testing import ROLES, make_log  # noqa: F401
+from crossfield.testing import make_log  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 MODELS = sorted(path.stem for path in (ROOT / "conf" / "model").glob("*.yaml") if not path.stem.endswith("_tuned"))
+ROLES = testing.ROLES
 
 
 def table(path, *overrides):
-    return ["data=table", f"data.path={path}", *overrides]
+    """Without history, unless the overrides speak of it."""
+    plain = [] if any("data.history" in override for override in overrides) else ["data.history=false"]
+    return ["data=table", f"data.path={path}", *plain, *overrides]
 
 
 def prepare(*overrides):

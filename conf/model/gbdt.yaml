@@ -11,13 +11,13 @@ solver:
   params:  # LightGBM's own; add any other with a plus
     learning_rate: 0.1
     num_leaves: 31
-    min_data_in_leaf: 20
+    min_data_in_leaf: 50
     lambda_l2: 10.0
-    feature_fraction_bynode: 0.7
-    cat_smooth: 10.0
-    cat_l2: 10.0
-    min_data_per_group: 20
-    max_cat_threshold: 64
+    feature_fraction_bynode: 0.4
+    cat_smooth: 50.0
+    cat_l2: 50.0
+    min_data_per_group: 200
+    max_cat_threshold: 16
 
 search:
   model.solver.params.learning_rate: tag(log, interval(0.02, 0.2))
@@ -25,4 +25,4 @@ search:
   model.solver.params.min_data_in_leaf: tag(log, int(interval(5, 300)))
   model.solver.params.lambda_l2: tag(log, interval(0.1, 300.0))
   model.solver.params.feature_fraction_bynode: interval(0.3, 1.0)
-  model.solver.params.cat_smooth: tag(log, interval(1.0, 100.0))
+  model.solver.params.cat_smooth: tag(log, interval(1.0, 200.0))

@@ -16,6 +16,7 @@ solver:
   l2_power: 0.12
   forget: 0.2  # such a row is swapped for its field's fallback with probability forget / (forget + n)
   average: 0.4  # the weights kept are a mean over about this share of the run; 0 keeps the last
+  smooth: 1.0  # how hard a number's buckets are pulled towards a line; 0 leaves them unordered
 
 search:
   model.solver.table_lr: tag(log, interval(0.003, 0.04))

@@ -167,11 +167,12 @@ class ModelContract:
             raise SkipTest("This model has no ONNX form, or the onnx extra is not installed.")
         import onnxruntime
 
-        export(self.trained, tmp_path / "onnx")
-        session, encoder = onnxruntime.InferenceSession(tmp_path / "onnx" / "model.onnx"), self.trained.encoder
+        model = self.job(self.log, "fit.epochs=2", "data.history=false").fitting().fit(lambda _: None)[0]
+        export(model, tmp_path / "onnx")
+        session, encoder = onnxruntime.InferenceSession(tmp_path / "onnx" / "model.onnx"), model.encoder
         for rows in (AWKWARD_ROWS, AWKWARD_ROWS[1]):
             ids = encoder.encode(encoder.clean(numbered(rows, "row", 1))).padded().astype(np.int64)
-            assert_allclose(np.transpose(session.run(None, {"ids": ids})), self.predicted(rows), atol=1e-5)
+            assert_allclose(np.transpose(session.run(None, {"ids": ids})), self.predicted(rows, model), atol=1e-5)
 
     def test_search_space_names_real_settings(self) -> None:
         settings = compose.plain(compose.load([f"model={self.model}"]))

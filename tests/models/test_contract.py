@@ -20,9 +20,9 @@ for _name in MODELS:
 
 @pytest.mark.parametrize("name", MODELS)
 def test_saved_model_gives_what_evaluation_saw(log, name):
-    result = train(log, f"model={name}")
+    result = train(log, f"model={name}", "data.history=true")
     seen, names = pl.read_parquet(result.out / "scores/test.parquet"), result.model.outputs.names
-    predict_file(crossfield.load(result.out / "model"), str(log), log.with_name("out.parquet"))
+    predict_file(crossfield.load(result.out / "model").with_history(log), str(log), log.with_name("out.parquet"))
     assert_frame_equal(pl.read_parquet("out.parquet").tail(seen.height).select(names), seen.select(names), abs_tol=1e-6)
 
 
@@ -43,7 +43,7 @@ def test_export_names_what_it_cannot_take(log, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_http_agrees(log, name):
-    result = train(log, f"model={name}")
+    result = train(log, f"model={name}", "data.history=true")
     with served(f"runs:/{result.run_id}/model") as post:
         expected = result.model.predict(AWKWARD_ROWS).select(result.model.outputs.names)
         np.testing.assert_allclose(post(AWKWARD_ROWS.to_dicts()), expected, atol=1e-5)

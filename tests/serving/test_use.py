@@ -140,7 +140,7 @@ def test_folding_in_a_twin_gives_the_trained_user(als):
 
 
 def test_training_from_a_frame_is_training_from_its_file(log):
-    from_frame = crossfield.train(*ROLES, "fit.epochs=3", rows=LOG.to_pandas())
+    from_frame = crossfield.train(*ROLES, "fit.epochs=3", "data.history=false", rows=LOG.to_pandas())
     assert from_frame.metrics["test"] == train(log).metrics["test"]
 
 

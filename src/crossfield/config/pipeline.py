@@ -30,6 +30,10 @@ def resolve() -> dict[str, Json]:
     require(not any(key.startswith("pipeline.models") for key in shared), "List the models in conf/pipeline.yaml.")
     require(isinstance(changes.get("model", {}), dict), "List the models in conf/pipeline.yaml.")
     base = compose.plain(compose.load(_overrides(shared)))
+    if compose.project(base).champion.onnx:  # ONNX cannot carry a history
+        shared = {key: value for key, value in shared.items() if not key.startswith("data.history.")}
+        shared["data.history"] = False
+        base = compose.plain(compose.load(_overrides(shared)))
     pipeline, data = base["pipeline"], compose.to_run(base).data
     start = compose.to_run(base).fit.start
     start_content = {"start": _start_digest(start)} if start else {}

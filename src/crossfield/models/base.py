@@ -58,7 +58,7 @@ class TorchScorer(nn.Module, Scorer):
         before, after = same_rows(trained.layout, self.layout)
         require(np.allclose(self.score_batch(after), trained.score_batch(before), 1e-3, 1e-3), own)
 
-    def graph(self) -> nn.Module:
+    def graph(self) -> nn.Module | None:
         return self
 
     def _block_rows(self) -> int:

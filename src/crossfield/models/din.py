@@ -28,6 +28,9 @@ class DIN(Network):
             self.mlp.extend([Linear(inputs, units), Dice(units)])
         self.mlp.append(nn.Linear(hidden[-1], 1, bias=False))
 
+    def graph(self) -> None:
+        return None  # the latest items come from the history, which ONNX cannot carry
+
     def forward(self, ids: Tensor) -> Tensor:
         fields, recent = ids[:, : -self.layout.recent_items], ids[:, -self.layout.recent_items :]
         f, used = self.embed(fields), recent != PADDING

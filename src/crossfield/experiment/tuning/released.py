@@ -18,7 +18,16 @@ _METRICS = {StudyDirection.MAXIMIZE: "auc", StudyDirection.MINIMIZE: "rmse"}  # 
 _PLACES = ("name", "path", "file", *PARTS, "users.path", "items.path")  # where data lies does not matter
 _IGNORED = {"out", "experiment", "fit.refit", *(f"data.{place}" for place in _PLACES)}
 # Other settings that it lacks came later, with defaults. These change a trial by being there at all.
-_ADDITIONS = ("search.", "trainer.", "data.fields.", "data.weight", "data.positive", "data.derive", "fit.start")
+_ADDITIONS = (
+    "search.",
+    "trainer.",
+    "data.fields.",
+    "data.weight",
+    "data.positive",
+    "data.derive",
+    "data.history",
+    "fit.start",
+)
 
 
 def difference(store: tracking.Store, study: Study, config: Json, data: Data, metric: str) -> str | None:
@@ -34,7 +43,9 @@ def difference(store: tracking.Store, study: Study, config: Json, data: Data, me
         if key in then and key in now:
             differs = then[key] != now[key] and not key.endswith("_target_")  # classes have moved
         else:
-            differs = key.startswith(_ADDITIONS) and then.get(key, now.get(key)) not in ("None", "[]")
+            differs = key.startswith(_ADDITIONS) and then.get(key, now.get(key)) not in ("None", "[]", "{}")
+        if differs and key.startswith("data.history"):
+            return "its trials had no history; add data.history=false"
         if differs:
             return f"{key} was {then.get(key, 'not set')}, and is {now.get(key, 'not set')}"
     content = {part: [files.file_digest(path) for path in paths] for part, paths in all_files(data).items()}
