@@ -26,27 +26,34 @@ def project(folder):
     shown = run("crossfield", "init", "project", "--data", "my log.csv")
     assert all(part in shown for part in ("label: click", "user: user_id", "genres: multi", "'row' is different"))
     project = folder / "project"
-    for name in ("lr", "opnn", "gbdt", "mf_als", "mf_sgd"):
-        edit(project / "conf/pipeline.yaml", f"  {name}: {{after: data}}\n", "")
+    listed = yaml.safe_load((project / "conf/pipeline.yaml").read_text())["models"]
+    for name in listed.keys() - {"fm", "fnn", "ipnn", "gbdt", "mf_time"}:
+        edit(project / "conf/pipeline.yaml", f"  {name}: {{after: {listed[name]['after']}}}\n", "")
+    edit(project / "conf/model/gbdt.yaml", "num_leaves: 31", "num_leaves: 1")  # which LightGBM refuses
+    (project / "data/day2.csv").write_text("click\n1\n")
+    run("dvc", "add", "data", cwd=project)
     edit(project / "conf/config.yaml", "epochs: 100", "epochs: 3")
     edit(project / "conf/pipeline.yaml", "seeds: null", "seeds: [0, 1]")
     run(*GIT, "add", ".", cwd=project)
     run(*GIT, "commit", "-m", "start", cwd=project)
-    printed = run("dvc", "repro", cwd=project)
+    printed = run("dvc", "repro", cwd=project, traceback=True)
     assert "Leaderboard: 400 test rows" in printed and "Left out: mf_time needs a time column" in printed
+    assert "Left out: gbdt failed" in printed and "Not used: data/day2.csv" in printed
     assert "warn" not in printed.lower()
     return project
 
 
 def test_first_run(project):
     assert run("git", "status", "--short", cwd=project) == "?? dvc.lock\n"
-    runs = [r for r in mlflow_runs(project) if r.data.tags["kind"] == "train" and "seed" in r.data.params]
+    runs = [r for r in mlflow_runs(project) if r.data.tags["kind"] == "train" and r.data.tags["model"] != "gbdt"]
     assert sorted(r.info.run_name for r in runs) == [
         f"{m}-my_log-seed{s}" for m in ("fm", "fnn", "ipnn") for s in (0, 1)
     ]
     for tag in ("data_digest", "version.torch", "mlflow.source.git.commit"):
         assert all(r.data.tags[tag] and r.info.status == "FINISHED" for r in runs)
-    assert "valid.ipnn" in run("dvc", "metrics", "show", cwd=project)
+    header = run("dvc", "metrics", "show", cwd=project).splitlines()[0]
+    assert header.split()[1].startswith("valid") and "valid_auc" in header and "test" not in header
+    assert len(header) <= 110
     run("dvc", "plots", "show", cwd=project)
     assert "false positive rate" in (project / "dvc_plots/index.html").read_text()
 
@@ -78,6 +85,9 @@ def test_experiments_and_the_tuning_stage(project):
     printed = run("dvc", "exp", "run", "--temp", *changes, cwd=project)
     assert re.findall(r"Running stage 'train@(\w+)'", printed) == ["ipnn"]
     assert '"dim": 6' in json.dumps(json.loads(run("dvc", "exp", "show", "--json", cwd=project)))
+    header = run("dvc", "exp", "show", "--csv", cwd=project).splitlines()[0].partition(",winner,")[0]
+    figures = header.partition(",Created,")[2].removeprefix("parent,").split(",")
+    assert figures[0] == "valid_auc" and sorted(figures[1:]) == ["valid.fm", "valid.fnn", "valid.ipnn"]
     runs = mlflow_runs(project)
     best = next(r for r in runs if r.data.tags["kind"] == "sweep").data.tags["best.model.solver.l2"]
     assert next(r for r in runs if r.info.run_name == "ipnn-my_log-seed0").data.params["model.solver.l2"] == best
@@ -94,3 +104,11 @@ def test_the_sample_appears_and_the_users_files_stay(folder):
     assert (folder / "fresh/data/mine.csv").exists()
     assert yaml.safe_load((folder / "fresh/data.dvc").read_text())["outs"][0]["nfiles"] == 3
     assert "already has" in run("crossfield", "init", "fresh", ok=False)
+
+
+def test_a_stage_that_writes_the_log_must_run_first(project):
+    stage = ["stage", "add", "-n", "fetch", "-o", "fetched.csv", "cp 'data/my log.csv' fetched.csv"]
+    run("dvc", *stage, cwd=project)
+    (project / "params.yaml").write_text("data: {path: fetched.csv}\n")
+    printed = run("dvc", "repro", cwd=project, ok=False)
+    assert "Add fetched.csv to the deps of `configure`" in printed and "Leaderboard" not in printed

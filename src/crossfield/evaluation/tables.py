@@ -13,6 +13,7 @@ from crossfield.tasks.known import METRICS
 
 Rows = list[dict[str, str]]
 _WIDTH = 110
+_MOST_IN_METRICS = 3  # models; DVC gives each a column
 
 
 def number(value: float | None, style: str = ".4f") -> str:
@@ -129,4 +130,4 @@ def as_metrics(board: Leaderboard) -> Json:
     name = board.metric.name
     models = {entry.name: entry.valid[name] for entry in board.entries if entry.kind == "model" and name in entry.valid}
     best = {f"valid_{name}": board.winner.valid[name]} if name in board.winner.valid else {}
-    return best | {"valid": models, "winner": board.winner.name}
+    return best | {"valid": dict(list(models.items())[:_MOST_IN_METRICS]), "winner": board.winner.name}

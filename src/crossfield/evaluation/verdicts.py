@@ -7,6 +7,7 @@ from crossfield.evaluation.intervals import Interval
 from crossfield.evaluation.leaderboard import Contest, Leaderboard
 from crossfield.evaluation.weak_segments import Segment
 
+_MOST_NAMED = 3
 _COLLAPSE = 0.25  # of the validation lead over the constant; drift seldom takes so much
 
 
@@ -33,8 +34,9 @@ def verdict(board: Leaderboard, contest: Contest) -> list[str]:
     better, close, worse = groups.values()
     for name, gap in contest.gaps.items():
         (close if not gap.excludes_zero else better if contest.metric.sign * gap.value > 0 else worse).append(name)
-    if worse and (len(worse) > 3 or len(worse) == len(contest.gaps) > 1):
-        worse[:] = ["all the others" if better or close else "every other entry"]
+    if len(worse) > _MOST_NAMED:
+        aside = board.blend and "blend" not in (*contest.gaps, contest.reference.name)
+        worse[:] = ["all the others" + ", the blend aside" * bool(aside)]
     found = [f"{words} {contest.reference.name}: {', '.join(names)}." for words, names in groups.items() if names]
     return [f"{contest.title}, by {figure}: {contest.winner.name}.", *found]
 
