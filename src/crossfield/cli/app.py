@@ -74,7 +74,8 @@ def _train(composed: DictConfig) -> None:
 
     if job.mode == RunMode.MULTIRUN and run.out and not OmegaConf.is_interpolation(composed, "out"):
         run.out = str(Path(run.out) / str(job.job.num))
-    dataset = prepared(run.data, run.workspace)  # first, so that bad data is refused before the slow imports
+    # First, so that bad data is refused before the slow imports.
+    dataset = None if run.fit.start else prepared(run.data, run.workspace)
     with importing():
         from crossfield.experiment.run import train
 
