@@ -1,7 +1,7 @@
 _target_: crossfield.models.fm_bayes.BayesianFM
 name: fm_bayes
 task: null  # click or rating; null: clicks if data.label is set, else ratings
-dim: 15  # with the weight, 16 floats: 15, 31 and 63 are the quickest for their size
+dim: 31  # the weight makes one more, so 15, 31 and 63 are the quickest for their size
 samples: 8  # that the saved model averages
 
 solver:
@@ -10,10 +10,9 @@ solver:
   epochs: 20  # the chain ends here, if early stopping has not ended it
   implicit: true  # who rated what, on both sides
   drift: true  # a user's bias wanders with time
-  recency: 0.0  # the share of its weight that an old row loses, towards its user's vector
   crossed_fields: 16  # besides the user, the item and their attributes; further fields enter only linearly
   memory_gib: 4.0  # past this, or half of the machine's memory, it trains on a sample
 
 search:
-  model.dim: choice(7, 15, 31, 63)
-  model.solver.recency: interval(0.0, 0.6)
+  model.dim: choice(15, 31, 63)
+  model.solver.implicit: choice(true, false)

@@ -1,47 +1,25 @@
 """The conditional draws of a Bayesian FM.
 
-A vector's first lane is its linear weight. A sparse matrix comes by columns, as `starts`, `rows` and `shares`; with no
-shares, every entry is 1 and no row is in two columns. `noise` is standard normal, so that threads change nothing.
+A vector's first lane is its linear weight. A field comes as a sparse matrix, in the form that `effects` describes.
+`noise` is standard normal, and drawn beforehand so that threads change nothing.
 """
+
+from typing import Any
 
 import numpy as np
 from numba import njit, uint64
 
+from crossfield.kernels.effects import Width
 from crossfield.kernels.lanes import load, prefetch, scratch, store, total, zeros
 from crossfield.schema import Array
 
 # What is known of a training row. Its log likelihood is `PULL * score - PRECISION * score^2 / 2`.
-SCORE, PRECISION, PULL, RECENCY = range(4)
-Width = tuple[int, ...]  # as long as a vector, which makes that length a constant of the compiled code
+SCORE, PRECISION, PULL = range(3)
+FACTS = 3
 _GATHER = 64  # rows that are copied side by side, and stay in the first cache
 _AHEAD = 12  # rows between asking for one and needing it
 _DAMPING = 1.0001  # on the diagonal, so that rounding cannot make a precision matrix singular
 _ONE = np.float32(1)
-
-
-@njit(cache=True)
-def by_column(columns: Array, count: int) -> tuple[Array, Array]:
-    """A stable counting sort: where each column starts, and the entries in that order."""
-    starts = np.zeros(count + 1, np.int64)
-    for column in columns:
-        starts[column + 1] += 1
-    starts = np.cumsum(starts)
-    free, order = starts.copy(), np.empty(len(columns), np.int32)
-    for entry, column in enumerate(columns):
-        order[free[column]] = entry
-        free[column] += 1
-    return starts, order
-
-
-@njit(cache=True)
-def add_product(starts: Array, rows: Array, shares: Array, vectors: Array, sums: Array, width: Width) -> None:
-    """`sums += matrix @ vectors`."""
-    size = len(width)
-    for column in range(len(vectors)):
-        vector = load(vectors, column * size, width)
-        for entry in range(starts[column], starts[column + 1]):
-            at, share = np.int64(rows[entry]) * size, shares[entry] if len(shares) else _ONE
-            store(sums, at, load(sums, at, width) + share * vector)
 
 
 @njit(cache=True)
@@ -68,7 +46,6 @@ def draw_vectors(
     noise: Array,
     sums: Array,
     facts: Array,
-    recent: bool,
     width: Width,
 ) -> None:
     """Draws each value's whole vector at once, and keeps the rows' scores in step.
@@ -76,32 +53,42 @@ def draw_vectors(
     `sums` has each row's sum of vectors. It includes this field, and is kept in step, only if there are no shares.
     """
     size, alone = len(width), len(shares) == 0
-    plain, weighted = scratch(_GATHER * size), scratch(_GATHER * size + 4)
-    gram, gradient, step, unit = scratch((size + 4) * size), scratch(size), scratch(size), scratch(size)
+    inputs, gains, gram = scratch(_GATHER * size), scratch(_GATHER * size + 4), scratch((size + 4) * size)
+    slopes, curvatures, gradient, step = scratch(_GATHER), scratch(_GATHER), scratch(size), scratch(size)
+    variances, deviations, unit = _ONE / precisions, _ONE / np.sqrt(precisions), scratch(size)
     unit[0] = 1
     linear = load(unit, 0, width)
     factors = _ONE - linear
     for column in range(first, end):
         old = load(vectors, column * size, width)
-        own = old if alone else zeros(width)
-        slope = load(precisions, 0, width) * (load(means, column * size, width) - old)
-        gram.fill(0)
+        own, to_mean = old if alone else zeros(width), load(means, column * size, width) - old
+        slope = load(precisions, 0, width) * to_mean
+        rare = starts[column + 1] - starts[column] <= min(size // 2, _GATHER)
+        if not rare:
+            gram.fill(0)
         for start in range(starts[column], starts[column + 1], _GATHER):
             count = min(_GATHER, starts[column + 1] - start)
             for n in range(count):
                 row, coming = uint64(rows[uint64(start + n)]), rows[uint64(min(start + n + _AHEAD, len(rows) - 1))]
                 prefetch(sums, np.int64(coming) * size, width)
-                prefetch(facts, np.int64(coming) * 4, 1)
+                prefetch(facts, np.int64(coming) * FACTS, 1)
                 x = (load(sums, np.int64(row) * size, width) - own) * factors + linear
                 if not alone:
                     x = x * shares[start + n]
-                weight = facts[row, RECENCY] if recent else _ONE
-                slope += weight * (facts[row, PULL] - facts[row, PRECISION] * facts[row, SCORE]) * x
-                store(plain, n * size, x)
-                store(weighted, n * size, weight * facts[row, PRECISION] * x)
-            _add_gram(weighted, plain, count, gram, width)
-        store(gradient, 0, slope)
-        _draw_normal(gram, precisions, gradient, noise[column], step, width)
+                curvatures[n] = facts[row, PRECISION]
+                slopes[n] = facts[row, PULL] - curvatures[n] * facts[row, SCORE]
+                slope += slopes[n] * x
+                store(inputs, n * size, x)
+                store(gains, n * size, curvatures[n] * x)
+            if not rare:
+                _add_gram(gains, inputs, count, gram, width)
+        if rare:
+            spread = load(deviations, 0, width) * load(noise, column * size, width)
+            count = starts[column + 1] - starts[column]
+            store(step, 0, _draw_by_rows(to_mean, spread, variances, inputs, slopes, curvatures, count, gains, width))
+        else:
+            store(gradient, 0, slope)
+            _draw_normal(gram, precisions, gradient, noise[column], step, width)
         change = load(step, 0, width)
         store(vectors, column * size, old + change)
         for entry in range(starts[column], starts[column + 1]):
@@ -154,6 +141,33 @@ def _draw_normal(gram: Array, prior: Array, b: Array, noise: Array, x: Array, wi
 
 
 @njit(cache=True, error_model="numpy")
+def _draw_by_rows(
+    mean: Any,
+    spread: Any,
+    variances: Array,
+    inputs: Array,
+    slopes: Array,
+    curvatures: Array,
+    count: int,
+    gains: Array,
+    width: Width,
+) -> Any:
+    """The same law, for less if the rows are few: a square-root Kalman filter takes a prior draw through each row."""
+    size = len(width)
+    for n in range(count):
+        x = load(inputs, n * size, width)
+        gain = load(variances, 0, width) * x
+        for earlier in range(n):
+            other = load(gains, earlier * size, width)
+            gain -= total(other * x) * other
+        shrink = _ONE / np.sqrt(_ONE + curvatures[n] * max(total(gain * x), np.float32(0)))
+        mean += shrink * shrink * (slopes[n] - curvatures[n] * total(x * mean)) * gain
+        spread -= shrink * shrink * curvatures[n] / (_ONE + shrink) * total(x * spread) * gain
+        store(gains, n * size, shrink * np.sqrt(curvatures[n]) * gain)
+    return mean + spread
+
+
+@njit(cache=True, error_model="numpy")
 def draw_weights(
     starts: Array, rows: Array, shares: Array, weights: Array, means: Array, prior: float, noise: Array, facts: Array
 ) -> None:
@@ -168,36 +182,3 @@ def draw_weights(
         weights[column] += change
         for entry in range(starts[column], starts[column + 1]):
             facts[uint64(rows[uint64(entry)]), SCORE] += change * (shares[entry] if len(shares) else _ONE)
-
-
-@njit(cache=True, error_model="numpy")
-def draw_effects(
-    starts: Array,
-    rows: Array,
-    shares: Array,
-    effects: Array,
-    prior: Array,
-    noise: Array,
-    residuals: Array,
-    precisions: Array,
-    width: Width,
-) -> None:
-    """Draws the coefficients of a linear regression in each lane, and keeps its residuals in step."""
-    size, step = len(width), scratch(len(width))
-    for column in range(len(effects)):
-        summed, squares = zeros(width), np.float32(0)
-        for entry in range(starts[column], starts[column + 1]):
-            share = shares[uint64(entry)]
-            summed += share * load(residuals, np.int64(rows[uint64(entry)]) * size, width)
-            squares += share * share
-        store(
-            step, 0, summed * load(precisions, 0, width) - load(prior, 0, width) * load(effects, column * size, width)
-        )
-        for k in range(size):
-            precision = precisions[k] * squares + prior[k]
-            step[k] = (step[k] + noise[column, k] * np.sqrt(precision)) / precision
-        change = load(step, 0, width)
-        store(effects, column * size, load(effects, column * size, width) + change)
-        for entry in range(starts[column], starts[column + 1]):
-            at = np.int64(rows[uint64(entry)]) * size
-            store(residuals, at, load(residuals, at, width) - shares[uint64(entry)] * change)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossfield.kernels.gibbs import by_column
+from crossfield.kernels.effects import by_column
 from crossfield.schema import Array, Batch, Layout, spans
 
 _NO_SHARES = np.empty(0, np.float32)
@@ -87,7 +87,7 @@ def who_rated_what(own: Columns, other: Columns) -> Columns:
 
 
 def popularity(own: Columns) -> Columns:
-    """How many rows each value has, shared between the nearest two powers of 3. The first column is that of one row."""
+    """How many rows each value has, shared between the nearest two powers of 3."""
     level = np.log(own.counts) / np.log(3)
     lower = np.floor(level)
     ids, shares = np.column_stack([lower, lower + 1]), np.column_stack([1 + lower - level, level - lower])

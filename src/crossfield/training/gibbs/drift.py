@@ -1,4 +1,4 @@
-"""A bias that wanders with time, for each user or each item (after Koren, KDD 2009)."""
+"""A bias that wanders with time, for each user (after Koren, KDD 2009). It makes later rows count for more."""
 
 import numpy as np
 from numpy.random import Generator
@@ -8,6 +8,8 @@ from crossfield.kernels.gibbs import SCORE
 from crossfield.schema import Array
 from crossfield.training.gibbs.design import Columns
 
+# First guesses at a process: its variance, what it forgets in a row and in a day's pause, and the power of a pause.
+QUICK, SLOW = (0.045, 0.003, 5.0, 2.0), (0.04, 0.0005, 0.1, 2.0)
 _SECOND = 1e6
 _LIMITS = np.array([12, 12, 12, 2.5])  # of the logarithms of the four rates
 _KINDS = 32  # of step: the first row, then pauses by their power of two in seconds
@@ -18,14 +20,14 @@ _AHEAD = 0.05  # how far a forecast looks, as a share of the rows so far
 class Drift:
     """An Ornstein-Uhlenbeck process. It forgets a little with each row, and more after a pause."""
 
-    def __init__(self, matrix: Columns, times: Array) -> None:
+    def __init__(self, matrix: Columns, times: Array, guess: tuple[float, ...]) -> None:
         """Each column's rows are in the order of their times."""
         self.matrix = matrix
         pauses = np.diff(times[matrix.rows], prepend=0).clip(0) / _SECOND
         self.steps = np.minimum(1 + np.log2(1 + pauses), _KINDS - 1).astype(np.uint8)
         self.steps[matrix.starts[:-1]] = 0
         self.levels = np.zeros(len(self.steps), np.float32)
-        self.logs = np.log([0.05, 0.01, 0.2, 4.0])  # the variance; forgetting by row and in a day's pause; its power
+        self.logs = np.log(guess)
         self.state = [self.levels, self.logs]
 
     def add_to(self, facts: Array) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from crossfield.kernels import gibbs
+from crossfield.kernels.effects import add_product, draw_effects
 from crossfield.kernels.lanes import scratch
 from crossfield.kernels.threads import in_threads
 from crossfield.schema import Array
@@ -13,7 +14,7 @@ from crossfield.training.gibbs.design import Columns
 
 # Targets have about unit variance. A precision starts at a guess, and has a Gamma(1 / 2, rate / 2) prior.
 _GUESS, _EFFECTS_GUESS = 10, 30
-_SIDE_RATE, _CONTEXT_RATE, _EFFECTS_RATE = 1.0, 0.1, 0.01
+_SIDE_RATE, _CONTEXT_RATE, _EFFECTS_RATE = 0.3, 0.1, 0.005
 _ROWS_FOR_A_TASK = 1 << 16
 
 
@@ -37,11 +38,11 @@ class Effects:
 
     def draw(self, residuals: Array, precisions: Array, rng: Generator) -> None:
         noise, width = rng.standard_normal(self.vectors.shape, np.float32), (0,) * len(precisions)
-        gibbs.draw_effects(*self.matrix.entries, self.vectors, self.precisions, noise, residuals, precisions, width)
+        draw_effects(*self.matrix.entries, self.vectors, self.precisions, noise, residuals, precisions, width)
         self.precisions[:] = draw_precisions(self.vectors, rng, _EFFECTS_RATE)
 
     def subtract_from(self, vectors: Array) -> None:
-        gibbs.add_product(*self.matrix.entries, -self.vectors, vectors, (0,) * vectors.shape[1])
+        add_product(*self.matrix.entries, -self.vectors, vectors, (0,) * vectors.shape[1])
 
 
 class Field:
@@ -53,8 +54,7 @@ class Field:
     def __init__(self, number: int, matrix: Columns, width: int, rng: Generator) -> None:
         self.number, self.matrix, self.width = number, matrix, width
         self.effects: list[Effects] = []
-        self.popularity: Effects | None = None
-        self.recent = False  # whether later rows count for more
+        self.rarity = (1 / matrix.counts / (1 / matrix.counts).sum()).astype(np.float32)
         self.vectors, self.means = aligned(len(matrix.ids), width), aligned(len(matrix.ids), width)
         self.vectors[:, 1:] = 0.1 * rng.standard_normal((len(matrix.ids), width - 1), np.float32)
         self.centre, self.precisions = np.zeros(width, np.float32), np.full(width, _GUESS, np.float32)
@@ -70,7 +70,7 @@ class Field:
             self._add_vectors(self.vectors, sums)
 
     def _add_vectors(self, vectors: Array, sums: Array) -> None:
-        gibbs.add_product(*self.matrix.entries, vectors, sums, (0,) * self.width)
+        add_product(*self.matrix.entries, vectors, sums, (0,) * self.width)
 
     def draw(self, sums: Array, facts: Array, rng: Generator) -> None:
         entries, noise = self.matrix.entries, rng.standard_normal(self.vectors.shape, np.float32)
@@ -81,7 +81,7 @@ class Field:
 
         def draw_span(span: tuple[int, int]) -> None:
             prior, width = (self.means, self.precisions), (0,) * self.width
-            gibbs.draw_vectors(*span, *entries, self.vectors, *prior, noise, sums, facts, self.recent, width)
+            gibbs.draw_vectors(*span, *entries, self.vectors, *prior, noise, sums, facts, width)
 
         if len(self.matrix.shares):  # a list's values share rows, so they take turns
             self._add_vectors(-self.vectors, sums)
@@ -104,12 +104,12 @@ class Field:
         np.subtract(self.vectors, residuals, out=self.means)
 
     def add_sample(self, table: Array, offsets: tuple[int, ...]) -> None:
-        """Adds to the rows of this field and its attributes. A value that training never saw gets its prior mean."""
-        unseen = self.centre + (self.popularity.vectors[0] if self.popularity else 0)
-        table[offsets[self.number] : offsets[self.number + 1], : self.width] += unseen
-        own = self.vectors - unseen
+        """Adds to the rows of this field and its attributes. A value that training never saw is like the rare ones."""
+        own = self.vectors.copy()
         for effects in self.effects:
             if effects.field is not None:
                 effects.subtract_from(own)
                 table[effects.matrix.ids] += effects.vectors
-        table[self.matrix.ids, : self.width] += own
+        unseen = np.einsum("i,ij->j", self.rarity, own)
+        table[offsets[self.number] : offsets[self.number + 1], : self.width] += unseen
+        table[self.matrix.ids, : self.width] += own - unseen

@@ -6,19 +6,18 @@ import torch
 from numpy.random import Generator
 
 from crossfield.errors import require
-from crossfield.kernels.gibbs import RECENCY, SCORE
+from crossfield.kernels.gibbs import FACTS, SCORE
 from crossfield.models.fm_bayes import LINEAR, BayesianFM
 from crossfield.models.scorer import Scorer
 from crossfield.schema import Array, Json
 from crossfield.training.gibbs import design
-from crossfield.training.gibbs.drift import Drift
+from crossfield.training.gibbs.drift import QUICK, SLOW, Drift
 from crossfield.training.gibbs.fields import Effects, Field, aligned
 from crossfield.training.gibbs.likelihoods import Gaussian, Logistic
 from crossfield.training.learner import Learner, Problem
 
 _BYTES_FOR_AN_ID, _BYTES_FOR_A_ROW = 6, 120
 _WARM_UP = 3  # sweeps before the priors move, since random vectors say nothing about them
-_RECENT_ROWS = 40
 
 
 class Gibbs(Learner):
@@ -36,13 +35,11 @@ class Gibbs(Learner):
         epochs: int,
         implicit: bool,
         drift: bool,
-        recency: float,
         crossed_fields: int,
         memory_gib: float,
     ) -> None:
         super().__init__(problem)
         require(min(sweeps, epochs, memory_gib) > 0, "model.solver: sweeps, epochs and memory_gib must be above 0.")
-        require(0 <= recency <= 1, "model.solver.recency must be from 0 to 1.")
         require(crossed_fields >= 0, "model.solver.crossed_fields cannot be negative.")
         self.model, self.sweeps, self.epochs, self.width = model, sweeps, epochs, model.dim + 1
         train, rows = problem.train, self._choose_rows(memory_gib)
@@ -59,16 +56,10 @@ class Gibbs(Learner):
         else:
             self.likelihood, self.offset = Logistic(targets, weights), None
 
-        self.sums, self.facts = aligned(len(rows), self.width), aligned(len(rows), 4)
+        self.sums, self.facts = aligned(len(rows), self.width), aligned(len(rows), FACTS)
         self.drifts: list[Drift] = []
-        if drift and "time" in train:
-            self.drifts = [
-                Drift(side.matrix, train["time"][rows]) for side in sides if side.number == model.layout.user
-            ]
-        if recency and "time" in train and model.layout.user is not None:
-            users = sides[0].matrix
-            later = np.repeat(users.starts[1:], users.counts) - 1 - np.arange(len(rows))
-            self.facts[:, RECENCY], sides[0].recent = 1 - recency + recency * np.exp(-later / _RECENT_ROWS), True
+        if drift and "time" in train and model.layout.user is not None:
+            self.drifts = [Drift(sides[0].matrix, train["time"][rows], guess) for guess in (QUICK, SLOW)]
         self.kept = np.zeros((model.samples, model.layout.offsets[-1], self.width), np.float32)
         self.draws, self.loss = np.zeros(model.samples), np.zeros(1)
 
@@ -99,8 +90,7 @@ class Gibbs(Learner):
 
         sides = [add(number, self.width) for number in (layout.user, layout.item) if number is not None]
         for side in sides:
-            side.popularity = Effects(design.popularity(side.matrix), self.width)
-            side.effects.append(side.popularity)
+            side.effects.append(Effects(design.popularity(side.matrix), self.width))
             if len(rows) < 1.5 * len(side.vectors):  # with a row for each user, any field would pass
                 continue
             firsts = rows[side.matrix.rows[side.matrix.starts[:-1]]]
