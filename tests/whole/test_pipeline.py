@@ -90,7 +90,9 @@ def test_experiments_and_the_tuning_stage(project):
     assert figures[0] == "valid_auc" and sorted(figures[1:]) == ["valid.fm", "valid.fnn", "valid.ipnn"]
     runs = mlflow_runs(project)
     best = next(r for r in runs if r.data.tags["kind"] == "sweep").data.tags["best.model.solver.l2"]
-    assert next(r for r in runs if r.info.run_name == "ipnn-my_log-seed0").data.params["model.solver.l2"] == best
+    assert (
+        next(r for r in runs if r.info.run_name.startswith("ipnn-my_log-seed0-")).data.params["model.solver.l2"] == best
+    )
 
 
 def test_the_sample_appears_and_the_users_files_stay(folder):

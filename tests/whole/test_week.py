@@ -14,7 +14,6 @@ import crossfield
 from crossfield.config import compose
 from crossfield.errors import CrossfieldError
 from crossfield.experiment import promotion, tracking
-from crossfield.settings.run import Champion
 from crossfield.system.workspace import Workspace
 
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
@@ -35,7 +34,7 @@ def write_day(day, folder, shuffled=False):
 
 
 def registry():
-    return tracking.Registry(tracking.Store(Workspace.find(), "crossfield"), Champion())
+    return tracking.Registry(tracking.Store(Workspace.find(), "crossfield"), compose.project().champion)
 
 
 def promote(rows, model="build/champion"):
@@ -108,8 +107,8 @@ def test_a_week(days, bad_day, tmp_path, monkeypatch):
     assert repro() == 2 and registry().aliases() == settled
 
     ours = registry()
-    shutil.copytree(".", tmp_path / "elsewhere/ads")
+    run("crossfield", "init", tmp_path / "elsewhere/ads")
     monkeypatch.chdir(tmp_path / "elsewhere/ads")
-    assert "@champion is version 1" in promotion.offer(registry(), Path("build/champion"))
+    assert "@champion is version 1" in promotion.offer(registry(), tmp_path / "ads/build/champion")
     assert registry().name != ours.name and ours.aliases() == settled
     assert len(ours.client.search_model_versions(f"name = '{ours.name}'")) == days + 1
