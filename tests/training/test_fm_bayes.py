@@ -129,7 +129,8 @@ def test_noise_stays_at_chance(tmp_path):
 def test_later_ratings_count_for_more(tmp_path):
     late, odd = pl.int_range(pl.len()) > 2400, pl.col("user").cast(int) % 2
     log = make_log().with_columns(rating=pl.col("rating") + 2 * (late == odd.cast(bool)))
-    drifting, fixed = (fit(log, tmp_path, *RATINGS, f"model.solver.drift={on}")[2] for on in ("true", "false"))
+    plain = *RATINGS, "data.history=false"
+    drifting, fixed = (fit(log, tmp_path, *plain, f"model.solver.drift={on}")[2] for on in ("null", "false"))
     assert drifting["valid_rmse"] < 0.7 * fixed["valid_rmse"]
 
 
