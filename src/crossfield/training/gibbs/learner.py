@@ -109,9 +109,12 @@ class Gibbs(Learner):
         )
         if len(wanted) > crossed:
             self.notes.append(f"{len(wanted) - crossed} fields enter only linearly (model.solver.crossed_fields)")
+        if "time" not in self.problem.train:
+            # An out-of-fold rate, beside a weight for the same key, gives the outcomes of the row's own fold away.
+            rest = [number for number in rest if number not in derived or not layout.names[number].endswith("_rate")]
         for number in rest:
             add(number, self.width if number in wanted[:crossed] else 1)
-        self.model.set_groups([groups[number] for number in range(layout.fields)])
+        self.model.set_groups([groups.get(number, LINEAR) for number in range(layout.fields)])
         return fields, sides
 
     def _derived_numbers(self) -> set[int]:
