@@ -16,7 +16,12 @@ Figures = dict[str, Any]
 
 
 def parts(folder: str) -> list[str]:
-    return ["data=table", *(f"data.{part}={folder}/{part}.parquet" for part in ("train", "valid", "test"))]
+    """Without history, since the peers make no such features."""
+    return [
+        "data=table",
+        "data.history=false",
+        *(f"data.{part}={folder}/{part}.parquet" for part in ("train", "valid", "test")),
+    ]
 
 
 def peak_mib() -> float:

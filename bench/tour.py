@@ -32,7 +32,7 @@ def rows_per_second(run: Path) -> float:
 def pipeline(project: Path) -> Lines:
     first = seconds("dvc", "repro", cwd=project)
     return {
-        f"First `dvc repro`: eight models, {EPOCHS} epochs each, s": first,
+        f"First `dvc repro`: the default models, {EPOCHS} epochs each, s": first,
         "`dvc repro` with nothing to do, s": seconds("dvc", "repro", cwd=project),
     }
 
@@ -59,7 +59,7 @@ def use(project: Path, log: Path) -> Lines:
     ipnn, mf_time = (project / "build" / "models" / name / "seed0" for name in ("ipnn", "mf_time"))
     pl.read_csv(log, columns=["user"], infer_schema=False).unique().head(USERS).write_csv(project / "users.csv")
     commands = {
-        "eight models and a blend, with the bootstrap": ["compare", *project.glob("build/models/*/seed0")],
+        "the default models and a blend, with the bootstrap": ["compare", *project.glob("build/models/*/seed0")],
         "`ipnn` on the whole log": ["evaluate", ipnn, log],
         "`ipnn`, the whole log to CSV": ["predict", ipnn, log, "--out", "scored.csv"],
         "`mf_time`, all users": ["recommend", mf_time, "--out", "top.csv"],

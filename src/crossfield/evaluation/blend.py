@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from crossfield.evaluation.entry import Entry
+from crossfield.evaluation.entry import STALE, Entry
 from crossfield.schema import Array, Json
 from crossfield.tasks.base import Task
 from crossfield.tasks.known import TASKS, Outputs
 
 _FOLDS = 5
+_LEAST_SHARE = 0.04  # a member with less of a say is not worth its time in refits and serving
 _FEWEST = 4 * _FOLDS  # validation rows of each kind; with fewer, weights are noise and folds differ wildly
 
 
@@ -37,10 +38,13 @@ class Blend:
         return np.stack([np.mean(model.column(part, "score"), axis=0) for model in self.models], axis=1)
 
     def _fit(self, rows: Array) -> Outputs:
-        return Outputs(
-            (task, task.calibrate(self.valid_scores[rows] * mask, self.outcomes[task][rows], self.training))
-            for task, mask in self.serves.items()
-        )
+        outputs, scores = Outputs(), self.valid_scores[rows]
+        for task, mask in self.serves.items():
+            outputs[task] = task.calibrate(scores * mask, self.outcomes[task][rows], self.training)
+            pull = np.array(outputs[task].weights) * scores.std(0)
+            if (idle := (pull > 0) & (pull < _LEAST_SHARE * pull.sum()) & (pull < pull.max())).any():
+                outputs[task] = task.calibrate(scores * (pull > 0) * ~idle, self.outcomes[task][rows], self.training)
+        return outputs
 
     def shares(self, task: Task) -> dict[str, float]:
         """Each member's part in moving this task's prediction, the largest first."""
@@ -49,6 +53,8 @@ class Blend:
 
     def entry(self) -> Entry:
         seeds = {"valid": [self._cross_fitted()], "test": [pl.LazyFrame(self.outputs(self._scores("test")))]}
+        if any(STALE in member.seeds for member in self.members):
+            seeds[STALE] = [pl.LazyFrame(self.outputs(self._scores(STALE)))]
         seconds = sum((member.seconds or 0) * len(member.seeds["test"]) for member in self.members)
         return Entry("blend", "blend", seeds, "a weighted sum of other models' scores", seconds)
 

@@ -10,7 +10,7 @@ import polars as pl
 from crossfield.errors import require
 from crossfield.evaluation.baselines import CONSTANT, baselines
 from crossfield.evaluation.blend import Blend, too_few_to_blend
-from crossfield.evaluation.entry import Entry, Figures
+from crossfield.evaluation.entry import STALE, Entry, Figures
 from crossfield.evaluation.explanation import Explanation
 from crossfield.evaluation.intervals import Bootstrap, Interval
 from crossfield.schema import Json
@@ -86,6 +86,10 @@ class Leaderboard:
     def winner(self) -> Entry:
         return self.contests[0].winner
 
+    @property
+    def reads_history(self) -> bool:
+        return any(entry.stale for entry in self.entries)
+
     def _deciding_metric(self, entries: list[Entry]) -> Metric:
         if self.options.metric:
             return known.deciding_metric(self.options.metric)
@@ -109,10 +113,11 @@ class Leaderboard:
             seeds = (
                 seed.select(pl.selectors.by_name(known.PREDICTIONS, require_all=False)) for seed in entry.seeds[part]
             )
-            return [known.figures(self.truth[part].hstack(seed.collect())) for seed in seeds]
+            return [known.figures(self.truth.get(part, self.truth["test"]).hstack(seed.collect())) for seed in seeds]
 
         seeds = figures("test")
         entry.valid, entry.test = _mean(figures("valid")) if "valid" in entry.seeds else {}, _mean(seeds)
+        entry.stale = _mean(figures(STALE)) if STALE in entry.seeds else {}
         if len(seeds) > 1:
             entry.spread = {name: float(np.std([seed[name] for seed in seeds], ddof=1)) for name in entry.test}
         for task, bootstrap in self.bootstraps.items():

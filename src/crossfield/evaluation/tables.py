@@ -43,6 +43,7 @@ def standing(board: Leaderboard, entry: Entry) -> dict[str, str]:
         "model": entry.name,
         f"valid {metric.title}": number(entry.valid.get(metric.name)),
         f"{'test ' * (board.chosen_on == 'valid')}{metric.title}": number(entry.test.get(metric.name)),
+        "stale": number((entry.stale or entry.test).get(metric.name)) if board.reads_history else "",
         "seed sd": number(entry.spread.get(metric.name)),
         f"gap to {contest.reference.name}": number(gap.value if gap else None, "+.4f"),
         "95% interval": span(gap, "+.4f"),
@@ -111,6 +112,7 @@ def as_records(board: Leaderboard) -> list[Json]:
     for entry in board.entries:
         record: Json = {"model": entry.name, "seeds": len(entry.seeds["test"]) if entry.kind == "model" else None}
         record |= entry.test | {"train_seconds": entry.seconds} | {f"valid_{k}": v for k, v in entry.valid.items()}
+        record |= {f"stale_{name}": value for name, value in entry.stale.items()}
         record |= {f"{name}_sd": value for name, value in entry.spread.items()}
         bounds = entry.intervals | ({"gap": gap} if (gap := board.contests[0].gaps.get(entry.name)) else {})
         record |= {"gap": gap.value} if gap else {}

@@ -8,7 +8,7 @@ from pathlib import Path
 from crossfield.data.dataset import Dataset
 from crossfield.errors import require
 from crossfield.evaluation import verdicts
-from crossfield.evaluation.entry import Entry
+from crossfield.evaluation.entry import STALE, Entry
 from crossfield.evaluation.explanation import explain
 from crossfield.evaluation.leaderboard import Leaderboard
 from crossfield.experiment import comparison, entries, tracking
@@ -53,7 +53,7 @@ class Finals:
         runs = self.runs_in(entry)
         model = self._assemble(entry, [self.models[run] for run in runs])
         if entry.kind == "blend":
-            figures = {"valid": entry.valid, "test": entry.test}
+            figures = {"valid": entry.valid, "test": entry.test, STALE: entry.stale}
             model.facts = model_facts(figures, self.first.data["digest"], self.commit)
         return model
 

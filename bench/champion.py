@@ -1,0 +1,50 @@
+"""The pipeline's champion from a training file alone, scored on the test file. docs/accuracy.md has the method."""
+
+import argparse
+import time
+from pathlib import Path
+
+import polars as pl
+from harness import call
+
+import crossfield
+from crossfield.tasks.known import figures
+
+TARGETS = {"click": ("auc", "rating"), "rating": ("rmse", "click")}  # the figure, and the column to take away
+
+
+def measure(source: Path, target: str, overrides: list[str]) -> str:
+    metric, other = TARGETS[target]
+    parts = {part: pl.read_csv(source / f"{part}.csv", infer_schema=False) for part in ("train", "valid", "test")}
+    train, valid, test = (rows.drop(other, strict=False) for rows in parts.values())
+    project = Path("-".join([source.name, target, *overrides])).resolve()
+    if not project.exists():  # so that the command can be stopped and started again
+        train.write_csv(f"{project}.csv")
+        by_user = "time" in train and train["time"].cast(int).max() > test["time"].cast(int).min()
+        split = ["data.split.by=user_time"] if by_user else []
+        call("crossfield", "init", project, "--data", f"{project}.csv", *split, *overrides, cwd=Path())
+    start = time.perf_counter()
+    call("dvc", "repro", cwd=project)
+    seconds, model = time.perf_counter() - start, crossfield.load(project / "build" / "champion")
+    truth = {"label" if target == "click" else target: test[target].cast(float)}
+    fresh, stale = (
+        figures(model.predict(test.drop(target), history=history).with_columns(**truth))[metric]
+        for history in (pl.concat([valid, test]), None)
+    )
+    members = ", ".join(name.partition("-")[0] for name in model.facts["made_of"])
+    return f"| {source.name} | {metric} | {fresh:.4f} | {stale:.4f} | {seconds:.0f} | {members} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", type=Path, nargs="+", help="folders that hold train.csv, valid.csv and test.csv")
+    parser.add_argument("--target", choices=list(TARGETS), default="click")
+    parser.add_argument("--set", action="append", default=[], help="an override for init, such as data.history=false")
+    options = parser.parse_args()
+    print("| Set | Figure | With history | Stale | Seconds | Made of |\n| --- | --- | ---: | ---: | ---: | --- |")
+    for source in options.sets:
+        print(measure(source.resolve(), options.target, options.set), flush=True)
+
+
+if __name__ == "__main__":
+    main()
