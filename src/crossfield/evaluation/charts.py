@@ -59,9 +59,9 @@ def curves(board: Leaderboard) -> dict[str, pl.DataFrame]:
     axes = {"roc": ("false positive rate", "true positive rate"), "calibration": ("predicted", "observed")}
     found: dict[str, list[pl.DataFrame]] = {name: [] for name in ("learning", *axes)}
     for entry in board.entries:
-        if entry.history:
+        if entry.epochs:
             key = f"valid_{board.metric.name}"
-            values = [epoch[key] for epoch in entry.history if key in epoch]
+            values = [epoch[key] for epoch in entry.epochs if key in epoch]
             found["learning"].append(
                 pl.DataFrame({"model": entry.name, "epoch": range(1, len(values) + 1), "valid": values})
             )
