@@ -50,6 +50,7 @@ class Layout:
     item: int | None = None
     names: tuple[str, ...] = ()
     numeric: tuple[int, ...] = ()  # the positions of the fields that also come as plain numbers
+    history: tuple[int, ...] = ()  # the positions of those that are made from other rows
     recent_items: int = 0  # how many of its user's latest items a row brings
 
     @property

@@ -23,7 +23,8 @@ from crossfield.settings.data import Data, History
 
 MOST_EVENTS = 30_000_000  # which take about 7 GiB
 _JUDGED_CELLS, _JUDGED_ROWS = 2_000_000, 200_000
-_FOR_USER_AND_ITEM = ["count", "rate", "surprise", "recent_1", "recent_5", "recent_20", "gap"]
+_FOR_USER = ["count", "rate", "surprise", "recent_1", "recent_5", "recent_20", "gap"]
+_FOR_ITEM = ["count", "rate", "surprise", "recent_20", "gap"]
 _FOR_OTHERS = ["count", "surprise", "recent_5"]
 _WITHOUT_TIME = ["count", "rate"]
 
@@ -102,7 +103,8 @@ def _new_feature(keys: list[Key], data: Data, settings: History, events: Events)
         require(features, f"With no data.time, data.history.features can only be {' and '.join(_WITHOUT_TIME)}.")
         return Folds.fit(keys, [features] * len(keys), events)
     user, item = (keys.index((name,)) if name and (name,) in keys else None for name in (data.user, data.item))
-    chosen = [settings.features or (_FOR_USER_AND_ITEM if n in (user, item) else _FOR_OTHERS) for n in range(len(keys))]
+    usual = {user: _FOR_USER, item: _FOR_ITEM}
+    chosen = [settings.features or usual.get(n, _FOR_OTHERS) for n in range(len(keys))]
     items = settings.items if user is not None and data.item else 0
     return Past(keys, chosen, user, item, round(settings.delay * 1e6), items, settings.stale, events)
 

@@ -15,7 +15,7 @@ class PNN(Network):
     """Product-based neural network (Qu et al., ICDM 2016): `l1 = relu(l_z + l_p + b1)`, then an MLP.
 
     An inner product makes it IPNN, an outer product OPNN, and one of each PNN*. Pairs grow with the square of the
-    fields, so more than `product_fields` of them are first mixed into that many.
+    fields, so more than `product_fields` of them are first mixed into that many, and history enters `l_z` alone.
     """
 
     def __init__(
@@ -33,12 +33,17 @@ class PNN(Network):
         self.head = Head(hidden, dropout)
         self.l_z = Linear(layout.fields * dim, hidden[0])
         forms = [product] if isinstance(product, str) else product
-        fields = min(layout.fields, product_fields or layout.fields)
+        own = [n for n in range(layout.fields) if n not in layout.history]
+        self.multiplied = own if 1 < len(own) < layout.fields else None
+        count = len(self.multiplied or layout.sizes)
+        fields = min(count, product_fields or count)
         self.l_p = nn.ModuleList(products.build(form, fields, dim, hidden[0], rank) for form in forms if form != "none")
-        self.mix = products.Mix(layout.fields, fields) if self.l_p and fields < layout.fields else None
+        self.mix = products.Mix(count, fields) if self.l_p and fields < count else None
 
     def score(self, f: Tensor) -> Tensor:
         first = self.l_z(f.flatten(1))
+        if self.multiplied:
+            f = f[:, self.multiplied]
         if self.mix is not None:
             f = self.mix(f)
         for l_p in self.l_p:

@@ -67,7 +67,8 @@ class Encoder:
         multi = sum(field.kind == "multi" for field in self.fields)
         sizes, names = tuple(field.size for field in self.fields), tuple(field.name for field in self.fields)
         numeric = tuple(n for n, field in enumerate(self.fields) if field.kind == "numeric")
-        return Layout(sizes, multi, user, item, names, numeric, self.history.recent_items if self.history else 0)
+        made = tuple(n for n, field in enumerate(self.fields) if field.history)
+        return Layout(sizes, multi, user, item, names, numeric, made, self.history.recent_items if self.history else 0)
 
     @cached_property
     def columns(self) -> list[str]:
