@@ -20,6 +20,7 @@ weight: null  # how much each row counts, in training and in every figure; null:
 # Every other column is a field.
 ignore: []
 fields: {}  # column: categorical | numeric | multi, or {kind, min_count, hash_buckets, buckets, separator}
+derive: {}  # new column: a cross such as [user, genres], or SQL such as "1 - price / list_price"
 calendar: []  # fields from the time: hour, weekday, day, month
 min_count: 1  # rarer values share their field's fallback
 hash_buckets: null  # hash values into this many rows for each field, with no vocabulary

@@ -23,7 +23,7 @@ from crossfield.system import cache, files
 from crossfield.system.workspace import TEMPLATE, Workspace
 
 SAMPLE = "data/sample"
-OPEN_SECTIONS = ("data.fields.", "trainer.")  # these take keys that conf/ does not list
+OPEN_SECTIONS = ("data.fields.", "data.derive.", "trainer.")  # these take keys that conf/ does not list
 _NOT_FOR_A_RUN = ("hydra", "pipeline", "evaluation", "champion", "cache_gib", "trial")
 _BARE_VALUE = re.compile(r"""('(?:\\.|[^'])*'|"(?:\\.|[^"])*")|[^'"\[\](){},]+""")
 

@@ -1,6 +1,7 @@
 """The users and items of the training rows, and who has seen what: all that ranking needs beside a model."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -8,8 +9,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from crossfield.data.features.encoder import Encoder, Lookup
+from crossfield.data.features.encoder import Encoder
+from crossfield.data.features.lookup import Lookup
 from crossfield.schema import Array, spans
+from crossfield.system.files import read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Catalogue:
     users: pl.DataFrame  # the user, then every column that is not an item's, as on the user's latest row
     items: pl.DataFrame  # the item, then the columns that describe it
     seen: Seen
+    pair_columns: Sequence[str] = ()  # those of `users` that depend on the item too, so that no latest row will do
 
     @cached_property
     def find_users(self) -> Lookup:
@@ -59,7 +63,7 @@ class Catalogue:
         """A copy in which these users, in the first column, have seen these items too. New users go last."""
         user, item = pairs.fill_null("").get_columns()
         added = user.filter(self.find_users(user) < 0).unique(maintain_order=True).to_frame()
-        grown = Catalogue(pl.concat([self.users, added], how="diagonal"), self.items, self.seen)
+        grown = replace(self, users=pl.concat([self.users, added], how="diagonal"))
         grown.seen = self.seen.merged(
             Seen.from_pairs(grown.find_users(user), self.find_items(item), grown.users.height)
         )
@@ -69,14 +73,18 @@ class Catalogue:
         self.users.write_parquet(folder / "users.parquet")
         self.items.write_parquet(folder / "items.parquet")
         np.savez(folder / "seen.npz", starts=self.seen.starts, items=self.seen.items)
+        if self.pair_columns:
+            write_json(folder / "catalogue.json", {"pair_columns": list(self.pair_columns)})
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
         if not (folder / "seen.npz").exists():
             return None
         users, items = (pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("users", "items"))
+        path = folder / "catalogue.json"
+        pair_columns = read_json(path)["pair_columns"] if path.exists() else ()
         with np.load(folder / "seen.npz") as seen:
-            return cls(users, items, Seen(seen["starts"], seen["items"]))
+            return cls(users, items, Seen(seen["starts"], seen["items"]), pair_columns)
 
 
 def item_columns(sample: pl.DataFrame, encoder: Encoder) -> list[str]:

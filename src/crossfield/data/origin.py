@@ -9,8 +9,10 @@ import polars as pl
 
 from crossfield.data import catalogue
 from crossfield.data.catalogue import Catalogue, Seen
-from crossfield.data.features.encoder import Encoder, Lookup
+from crossfield.data.features.encoder import Encoder
+from crossfield.data.features.formulas import derive
 from crossfield.data.features.infer import Choices
+from crossfield.data.features.lookup import Lookup
 from crossfield.data.features.vocabulary import fit_fields
 from crossfield.data.reading.table import require_columns
 from crossfield.data.staging import Staged
@@ -75,6 +77,9 @@ class Origin:
             return
         calendar = sorted(field.calendar for field in self.encoder.fields if field.calendar)
         require(calendar == sorted(data.calendar), f"fit.start has data.calendar=[{','.join(calendar)}]. {_ADVICE}")
+        for formula in self.encoder.formulas:
+            same = data.derive.get(formula.name) == formula.definition
+            require(same, f"fit.start has data.derive.{formula.name}={formula.definition!r}. {_ADVICE}")
         kinds = {(field.name, field.kind) for field in self.encoder.fields}
         for name, choice in data.fields.items():
             require((name, choice.kind) in kinds, f"fit.start has no {choice.kind} field '{name}'. {_ADVICE}")
@@ -82,8 +87,9 @@ class Origin:
     def learned(self, chunks: Iterable[pl.DataFrame], time: Array | None, given: Mapping[str, int]) -> Array:
         """Marks the rows of the first source that the model has trained on. The other sources may have none."""
         identities = []
-        for rows in chunks:
-            require_columns(rows, dict.fromkeys(self.encoder.columns, "a field of fit.start"))
+        for text in chunks:
+            require_columns(text, dict.fromkeys(self.encoder.columns, "a field of fit.start"))
+            rows = derive(text, self.encoder.formulas)
             identities.append(self.trained.identify(rows, self.encoder) if self.trained else np.zeros(rows.height))
         cuts = np.cumsum(list(given.values()))[:-1]
         found = np.split(np.concatenate(identities), cuts)
@@ -117,8 +123,9 @@ class Origin:
         vocabularies = {name: _extended(values, found[name]) for name, values in old.vocabularies.items()}
         fields = [replace(f, size=len(vocabularies[f.name]) + 1) if f in listed else f for f in old.fields]
         grown = {role: _updated(side, sides[role]) if role in sides else side for role, side in old.sides.items()}
+        formulas = [formula.reading(data.decimal, data.time, staged.time_format) for formula in old.formulas]
         spelling = data.format, data.decimal, staged.time_format, old.canonical_hashes
-        return Encoder(data.roles, fields, vocabularies, grown, *spelling, old.history)
+        return Encoder(data.roles, fields, vocabularies, grown, *spelling, old.history, formulas)
 
     def users_and_items(self, staged: Staged, timed: bool) -> dict[str, pl.DataFrame] | None:
         """The catalogue's, in their places, as the training rows last describe them; then those that are new."""

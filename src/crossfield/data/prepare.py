@@ -1,7 +1,7 @@
 """Raw files to a prepared data set: stage, split, fit the encoder on train, encode."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -13,10 +13,13 @@ from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.data.dataset import Dataset, Part
 from crossfield.data.encoding import encode_parts, encode_with_history
 from crossfield.data.features.encoder import Encoder
+from crossfield.data.features.formulas import Formula, derive
 from crossfield.data.features.infer import Choices, choices_of, choose_fields
+from crossfield.data.features.inputs import fit_formulas
 from crossfield.data.features.vocabulary import fit_fields
 from crossfield.data.histories import Histories, choose_keys
 from crossfield.data.origin import Origin
+from crossfield.data.pairwise import pair_columns
 from crossfield.data.reading.table import all_files, partition_values, read_side_tables
 from crossfield.data.staging import Staged
 from crossfield.schema import PARTS, Json
@@ -86,6 +89,8 @@ def _write(
         outcomes.require_varied_ratings(staged, data)
         outcomes.require_two_classes(staged, data)
         outcomes.require_weight(staged, data)
+        like = origin.encoder if origin else original.encoder if original else None
+        formulas = _add_derived(staged, data, like)
         left_out: dict[str, str] = {}
         if origin:
             sample = staged.sample()
@@ -96,8 +101,7 @@ def _write(
             else:
                 choices, left_out = choose_fields(staged, data)
             sample = staged.sample()
-            encoder = _fit_encoder(staged, sample, choices, data, sides)
-        like = origin.encoder if origin else original.encoder if original else None
+            encoder = _fit_encoder(staged, sample, choices, data, sides, formulas)
         keys = choose_keys(staged, encoder, data) if like is None else like.history.keys if like.history else []
         histories = Histories(staged, encoder, keys, data) if keys else None
         encoder = histories.encoder if histories else encoder
@@ -105,7 +109,9 @@ def _write(
         encoder.save(partial / "encoder")
 
         known = origin.users_and_items(staged, bool(data.time)) if origin else None
-        known = known or _known_users_and_items(staged, sample, encoder)
+        paired = origin.catalogue.pair_columns if origin and origin.catalogue else ()
+        if not known:
+            known, paired = _known_users_and_items(staged, sample, encoder)
         del sample
         trained = encode_parts(staged, encoder, known, partial)
         if histories and data.time:
@@ -120,7 +126,7 @@ def _write(
         shutil.rmtree(staged.folder)
         if len(known) == 2:
             seen = Seen.from_pairs(parts["train"]["user"], parts["train"]["item"], known["user"].height)
-            Catalogue(known["user"], known["item"], origin.with_seen(seen) if origin else seen).save(
+            Catalogue(known["user"], known["item"], origin.with_seen(seen) if origin else seen, paired).save(
                 partial / "encoder"
             )
         if held_out:
@@ -144,25 +150,48 @@ def _write(
             "weight": data.weight,
         }
         if origin:
-            used = {*encoder.columns, *data.never_fields}
-            unused = [name for name in staged.schema if not name.startswith("_") and name not in used]
+            used = {*encoder.columns, *data.never_fields, *data.ignore, *(formula.name for formula in formulas)}
+            unused = [name for name in (*staged.schema, *data.derive) if not name.startswith("_") and name not in used]
             description["start"] = {"rows": origin.rows, "skipped": staged.learned, "unused": unused}
         files.write_json(partial / "summary.json", description)
 
 
+def _add_derived(staged: Staged, data: Data, like: Encoder | None) -> Sequence[Formula]:
+    if not data.derive:
+        return ()
+    formulas = like.formulas if like else fit_formulas(staged.sample(balanced=True), data, staged.time_format)
+    formulas = [formula.reading(data.decimal, data.time, staged.time_format) for formula in formulas]
+    staged.add_columns(lambda rows: derive(rows, formulas))
+    return formulas
+
+
 def _fit_encoder(
-    staged: Staged, sample: pl.DataFrame, choices: Choices, data: Data, sides: dict[str, pl.DataFrame]
+    staged: Staged,
+    sample: pl.DataFrame,
+    choices: Choices,
+    data: Data,
+    sides: dict[str, pl.DataFrame],
+    formulas: Sequence[Formula],
 ) -> Encoder:
     fields, vocabularies = fit_fields(staged.part("train"), staged.train_events, sample, choices, data)
-    sides = {role: side.select(name for name in side.columns if name in choices) for role, side in sides.items()}
-    return Encoder(data.roles, fields, vocabularies, sides, data.format, data.decimal, staged.time_format)
+    formulas = [formula for formula in formulas if formula.name in choices]
+    used = {*choices, *(name for formula in formulas for name in formula.columns)}
+    sides = {role: side.select(name for name in side.columns if name in used) for role, side in sides.items()}
+    return Encoder(
+        data.roles, fields, vocabularies, sides, data.format, data.decimal, staged.time_format, formulas=formulas
+    )
 
 
-def _known_users_and_items(staged: Staged, sample: pl.DataFrame, encoder: Encoder) -> dict[str, pl.DataFrame]:
-    roles = encoder.roles
+def _known_users_and_items(
+    staged: Staged, sample: pl.DataFrame, encoder: Encoder
+) -> tuple[dict[str, pl.DataFrame], list[str]]:
+    """Their latest rows, and the columns that depend on both."""
+    roles, paired = encoder.roles, []
     columns = {role: [name] for role in ("user", "item") if (name := getattr(roles, role))}
     if len(columns) == 2:
-        columns["item"] = catalogue.item_columns(sample, encoder)
+        of_item = catalogue.item_columns(sample, encoder)
+        paired = pair_columns(sample, encoder, of_item)
+        columns["item"] = [name for name in of_item if name not in paired]
         columns["user"] += [name for name in encoder.columns if name not in (roles.user, *columns["item"])]
     train = staged.part("train")
-    return {role: catalogue.latest_rows(train, names, bool(roles.time)) for role, names in columns.items()}
+    return {role: catalogue.latest_rows(train, names, bool(roles.time)) for role, names in columns.items()}, paired

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -55,7 +55,9 @@ class Staged:
         self.heights: list[int] = []
         self.schema: dict[str, pl.DataType] = {}  # later chunks of JSON Lines may bring new columns
         folder.mkdir()
-        self._beside = {name for side in sides for name in side.columns[1:]}
+        self._not_own = {*data.ignore, *(name for side in sides for name in side.columns[1:])} - {
+            *data.columns.values()
+        }
         given, hashes = self._write_text(data, sides, limit)
         originals = self._find_originals(data, given, hashes)
         del hashes
@@ -110,8 +112,8 @@ class Staged:
         return given, np.concatenate(hashes)
 
     def _own_columns(self) -> list[str]:
-        """Those that the main source brings."""
-        return [name for name in self.schema if not name.startswith("_") and name not in self._beside]
+        """Those that the main source brings, and that are not ignored."""
+        return [name for name in self.schema if not name.startswith("_") and name not in self._not_own]
 
     def _find_originals(self, data: Data, given: Counter[str], whole: Array) -> Array | None:
         """Each row's first copy.
@@ -138,6 +140,15 @@ class Staged:
         for chunk in range(len(self.heights)):
             text = pl.scan_parquet(self._file("text", chunk), glob=False, schema=self.schema, missing_columns="insert")
             yield text.select(columns).collect()
+
+    def add_columns(self, with_more: Callable[[pl.DataFrame], pl.DataFrame]) -> None:
+        added: dict[str, pl.DataType] = {}
+        for chunk, text in enumerate(progress(self._whole_text(), "deriving")):
+            rows, partial = with_more(text), self._file("more", chunk)
+            rows.write_parquet(partial, compression="lz4", statistics=False)
+            partial.replace(self._file("text", chunk))
+            added |= rows.schema
+        self.schema |= added
 
     def _file(self, kind: str, chunk: int) -> Path:
         return self.folder / f"{kind}-{chunk}.parquet"

@@ -6,9 +6,10 @@ import polars as pl
 from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.schema import Array
 from crossfield.serving.predictor import Predictor
-from crossfield.serving.recommend import encode_sides
+from crossfield.serving.recommend import encode_sides, pair_columns_read
 from crossfield.serving.top_k import LeftOut, best_items, excluded, pair_scores, ranking_scores
 from crossfield.settings.run import Evaluation
+from crossfield.system.console import say
 
 
 class Ranking:
@@ -38,11 +39,22 @@ class Ranking:
         return rows.astype(np.int64) * self.items + items
 
     def of_models(self, models: list[Predictor]) -> list[dict[str, float]]:
-        """For models of one data set. A member that several share is scored once."""
-        if not len(self.wanted):
+        """For models of one data set. A member that several share is scored once.
+
+        A model gets no figures if it reads a column that the log has only for the pairs that were shown.
+        """
+        able = [model for model in models if not pair_columns_read(model)]
+        if unable := [model for model in models if model not in able]:
+            names, columns = ", ".join(model.name for model in unable), ", ".join(pair_columns_read(unable[0]))
+            say(f"No top-k figures for {names}: {columns} would be needed for every user and item. See data.derive.")
+        figures = dict(zip(able, self._of_models(able), strict=True))
+        return [figures.get(model, {}) for model in models]
+
+    def _of_models(self, models: list[Predictor]) -> list[dict[str, float]]:
+        if not models or not len(self.wanted):
             return [{} for _ in models]
         encoder = max((model.encoder for model in models), key=lambda encoder: len(encoder.fields))
-        sides = encode_sides(encoder, self.catalogue, self.catalogue.users[self.users], self.catalogue.items)
+        sides = encode_sides(encoder, self.catalogue.users[self.users], self.catalogue.items)
         members = list(dict.fromkeys(member for model in models for member in model.members))
         best: list[list[Array]] = [[] for _ in models]
         for block, scores in pair_scores(members, sides):

@@ -11,6 +11,7 @@ from pydantic import (
     PositiveInt,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from crossfield.errors import require
 from crossfield.schema import Kind, column_name
@@ -77,6 +78,24 @@ def _switched(history: object) -> object:
     return {} if history is True else None if history is False else history
 
 
+def _definition(value: object) -> list[str] | str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list) and all(isinstance(name, str | int) for name in value) and len(set(value)) > 1:
+        return [column_name(str(name)) for name in value]
+    raise PydanticCustomError("definition", "give a list of two or more columns, or an expression as text")
+
+
+Definition = Annotated[list[str] | str, BeforeValidator(_definition)]
+
+
+def _without_nulls(derive: object) -> object:
+    """Null takes back a column that another config declares."""
+    if isinstance(derive, dict):
+        return {name: definition for name, definition in derive.items() if definition is not None}
+    return {} if derive is None else derive
+
+
 class Roles(Section):
     label: Name | None
     rating: Name | None
@@ -117,6 +136,7 @@ class Data(Roles):
     time_format: str | None
     ignore: Names
     fields: dict[Name, Choice]
+    derive: Annotated[dict[Name, Definition], BeforeValidator(_without_nulls)] = Field(default_factory=dict)
     calendar: list[Literal["hour", "weekday", "day", "month"]]
     min_count: PositiveInt
     hash_buckets: PositiveInt | None
@@ -145,6 +165,15 @@ class Data(Roles):
         require(len(set(self.columns.values())) == len(self.columns), f"One column has two roles: {self.columns}.")
         for name in self.fields:
             require(name not in self.never_fields, f"data.fields: '{name}' can never be a field.")
+        for name, definition in self.derive.items():
+            require(name, "data.derive: a column needs a name.")
+            require(name not in self.columns.values(), f"data.derive.{name}: a column with a role cannot be derived.")
+            require(name not in self.ignore, f"data.derive.{name} is in data.ignore; set it to null to leave it out.")
+            kind = self.fields[name].kind if name in self.fields else "categorical"
+            require(
+                isinstance(definition, str) or kind == "categorical",
+                f"data.fields: '{name}' is a cross, so it is categorical.",
+            )
         for name in filter(None, (self.user, self.item)):
             require(name not in self.ignore, f"data.ignore: '{name}' is the user or the item; set that role to null.")
             listed = self.fields.get(name)

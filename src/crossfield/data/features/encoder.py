@@ -1,6 +1,7 @@
 """Raw rows to rows of the embedding table."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from crossfield.data.features.formulas import Formula, Input, derive
+from crossfield.data.features.lookup import Lookup
+from crossfield.data.features.numbers import EXACT, exact_numbers, read_numbers
 from crossfield.data.hashing import combined, mixed, text_checksums
 from crossfield.data.history.feature import AFTER_ALL, Answers, Feature, Key, Queries
 from crossfield.data.history.storage import load_history, save_history
@@ -22,30 +26,7 @@ from crossfield.settings.data import Format, Roles
 from crossfield.system.files import read_json, write_json
 
 MAX_CELL_VALUES = 1_000
-_EXACT = "_exact_"  # begins the name of a column's numbers, where they are kept beside its text
 _LARGEST = np.finfo(np.float32).max
-
-
-class Lookup:
-    """Finds the positions of texts in a fixed list. Building it once keeps a single look-up quick."""
-
-    def __init__(self, values: pl.Series) -> None:
-        self.position = pl.first().fill_null("").cast(pl.Enum(values), strict=False).to_physical().cast(pl.Int32)
-
-    def __call__(self, texts: pl.Series) -> Array:
-        """-1 where a text is not in the list."""
-        found = texts.to_frame().select(self.position).to_series()
-        for respell in (_with_or_without_point, cells.canonical):
-            if found.has_nulls():
-                missed = found.is_null().arg_true()
-                own = texts.gather(missed)
-                if not (others := respell(own)).equals(own):
-                    found = found.scatter(missed, others.to_frame().select(self.position).to_series())
-        return found.fill_null(-1).to_numpy()
-
-
-def _with_or_without_point(texts: pl.Series) -> pl.Series:
-    return texts.to_frame().select(cells.respelled(pl.first())).to_series()
 
 
 @dataclass(eq=False)
@@ -59,6 +40,7 @@ class Encoder:
     time_format: str | None
     canonical_hashes: bool = True  # false for a saved model that hashed each value as it was spelled
     history: Feature | None = None  # fills the fields that are marked so, in their order
+    formulas: Sequence[Formula] = ()  # of the fields that are derived
 
     @cached_property
     def layout(self) -> Layout:
@@ -73,8 +55,27 @@ class Encoder:
     @cached_property
     def columns(self) -> list[str]:
         """The raw columns that the fields come from."""
-        own = (field for field in self.fields if not field.history)
-        return list(dict.fromkeys(str(self.roles.time) if field.calendar else field.name for field in own))
+        return list(dict.fromkeys(name for field in self.fields for name in self.columns_of(field)))
+
+    def columns_of(self, field: Field) -> list[str]:
+        own = [] if field.history else [str(self.roles.time) if field.calendar else field.name]
+        return next((formula.columns for formula in self.formulas if formula.name == field.name), own)
+
+    @cached_property
+    def _inputs(self) -> list[Input]:
+        """Each way in which a raw column is read."""
+        derived = {formula.name for formula in self.formulas}
+        own = [
+            Input(field.name, "number", self._mark(field)) if field.kind == "numeric" else Input(field.name, "text")
+            for field in self.fields
+            if field.name not in derived and not field.history
+        ]
+        return own + [used for formula in self.formulas for used in formula.inputs]
+
+    @cached_property
+    def decimal_marks(self) -> dict[str, str | None]:
+        """Of the raw columns that are read as numbers."""
+        return {own.name: own.spelling for own in reversed(self._inputs) if own.type == "number"}
 
     @cached_property
     def optional_columns(self) -> list[str]:
@@ -89,15 +90,20 @@ class Encoder:
         return [name for name in self.columns if name not in beside]
 
     @cached_property
+    def _askers(self) -> dict[str, str]:
+        inputs = {name: f"data.derive.{formula.name}" for formula in self.formulas for name in formula.columns}
+        return {name: inputs.get(name, "a field of the model") for name in self.required_columns}
+
+    @cached_property
     def _lookups(self) -> dict[str, Lookup]:
         return {name: Lookup(values) for name, values in self.vocabularies.items()}
 
     def example(self) -> dict[str, str]:
         """A row that can be encoded."""
         known = {name: values[0] for name, values in self.vocabularies.items() if len(values)}
+        timed = {self.roles.time, *(own.name for own in self._inputs if own.type == "time")}
         return {
-            name: "2020-01-31 12:00:00" if name == self.roles.time else known.get(name, "1")
-            for name in self.required_columns
+            name: "2020-01-31 12:00:00" if name in timed else known.get(name, "1") for name in self.required_columns
         }
 
     def reading(self, changes: dict[str, str]) -> "Encoder":
@@ -111,9 +117,8 @@ class Encoder:
             require(name in section, f"Cannot set {key} here: only data.format.*, data.decimal and data.time_format.")
             section[name] = None if value == "null" else value.strip("[]").split(",") if name == "columns" else value
         require(own["decimal"] in (None, ".", ","), "data.decimal must be '.' or ','.")
-        return replace(
-            self, format=parse(Format, form, "data.format."), decimal=own["decimal"], time_format=own["time_format"]
-        )
+        formulas = [formula.reading(own["decimal"], self.roles.time, own["time_format"]) for formula in self.formulas]
+        return replace(self, format=parse(Format, form, "data.format."), formulas=formulas, **own)
 
     def first_fields(self, count: int) -> "Encoder":
         """An encoder of the leading fields alone, which gives them the same ids. They need no side table."""
@@ -121,28 +126,31 @@ class Encoder:
             return self
         fields = self.fields[:count]
         listed = [field.name for field in fields if field.kind != "numeric" and not field.hashed]
-        vocabularies = {name: self.vocabularies[name] for name in listed}
-        return replace(self, fields=fields, vocabularies=vocabularies, sides={}, history=None)
+        return replace(
+            self._of_fields(fields), vocabularies={name: self.vocabularies[name] for name in listed}, sides={}
+        )
 
     def of_columns(self, names: set[str]) -> "Encoder":
         """One that cleans just these columns. Its ids are not this one's."""
-        return replace(self, fields=[field for field in self.fields if field.name in names], history=None)
+        return self._of_fields([field for field in self.fields if field.name in names])
+
+    def _of_fields(self, fields: list[Field]) -> "Encoder":
+        formulas = [formula for formula in self.formulas if any(field.name == formula.name for field in fields)]
+        return replace(self, fields=fields, formulas=formulas, history=None)
 
     def clean(self, raw: pl.DataFrame, also: tuple[str, ...] = ()) -> pl.DataFrame:
-        """Raw rows as text, with their side columns."""
+        """Raw rows as text, with their side columns and derived columns."""
         wanted = {*self.columns, *self.optional_columns, *also}
         raw = cells.without_header_types(raw, wanted)
-        require_columns(raw, dict.fromkeys(self.required_columns, "a field of the model"))
+        require_columns(raw, self._askers)
         headers = {column_name(header): header for header in raw.columns}
-        needs_text = {*also, *(field.name for field in self.fields if field.kind != "numeric")}
+        needs_text = {*also, *(own.name for own in self._inputs if own.type != "number")}
         exact = []
-        for field in self.fields:
-            if field.kind == "numeric" and field.name in headers:
-                values = _exact_numbers(raw[headers[field.name]], self._mark(field))
-                if values is not None:
-                    exact.append(values.alias(_EXACT + field.name if field.name in needs_text else field.name))
+        for name, mark in self.decimal_marks.items():
+            if name in headers and (values := exact_numbers(raw[headers[name]], mark)) is not None:
+                exact.append(values.alias(EXACT + name if name in needs_text else name))
         rows = cells.as_text(raw, wanted - {values.name for values in exact})
-        return join_sides(rows.with_columns(exact), self.sides.values())
+        return derive(join_sides(rows.with_columns(exact), self.sides.values()), self.formulas)
 
     def _mark(self, field: Field) -> str | None:
         """The decimal mark that decides a cell such as `1,234`."""
@@ -150,11 +158,7 @@ class Encoder:
 
     def numbers(self, rows: pl.DataFrame, field: Field) -> pl.Series:
         """A numeric field of clean rows, as floats."""
-        column = rows[_EXACT + field.name] if _EXACT + field.name in rows.columns else rows[field.name]
-        if column.dtype.is_numeric():
-            return column.cast(pl.Float64).fill_nan(None)
-        values = cells.plain_numbers(column, self._mark(field))
-        return cells.require_numbers(rows, field.name, values, _number_hint(field.name))
+        return read_numbers(rows, field.name, self._mark(field))
 
     def encode(self, rows: pl.DataFrame, unseen: Counter[str] | None = None, past: Answers | None = None) -> Batch:
         """Encodes clean rows. `unseen` counts the values that take their field's fallback.
@@ -240,6 +244,7 @@ class Encoder:
             "decimal": self.decimal,
             "time_format": self.time_format,
             "canonical_hashes": self.canonical_hashes,
+            "derive": [asdict(formula) for formula in self.formulas],
         }
         write_json(folder / "encoder.json", description)
         vocabulary = pl.DataFrame(schema={"field": pl.String, "value": pl.String, "id": pl.Int64})
@@ -269,7 +274,8 @@ class Encoder:
         sides = {role: pl.read_parquet(folder / f"{role}_side.parquet", glob=False) for role in saved["sides"]}
         roles, form = Roles(**saved["roles"]), Format(**saved["format"])
         spelling = saved["decimal"], saved["time_format"], saved.get("canonical_hashes", False)
-        return cls(roles, fields, vocabularies, sides, form, *spelling, load_history(folder))
+        formulas = [Formula.from_json(formula) for formula in saved.get("derive", ())]
+        return cls(roles, fields, vocabularies, sides, form, *spelling, load_history(folder), formulas)
 
 
 def _buckets(values: Array, field: Field) -> Array:
@@ -281,27 +287,3 @@ def bag(rows: pl.DataFrame, field: Field) -> pl.Series:
     if (bad := values.list.len() > MAX_CELL_VALUES).any():
         cells.refuse(rows, bad, field.name, f"holds more values than the limit of {MAX_CELL_VALUES:,}; see data.ignore")
     return values
-
-
-def _exact_numbers(column: pl.Series, mark: str | None) -> pl.Series | None:
-    """A raw column whose real numbers no decimal mark can misread, or None if its plain text will do."""
-    if column.dtype == pl.Float64:
-        return column
-    if mark != ",":
-        return None
-    if column.dtype == pl.Duration:
-        return column.dt.total_seconds(fractional=True)
-    if column.dtype.is_numeric():
-        return column.cast(pl.String).cast(pl.Float64)  # as a Float32 is written, not as it is stored
-    if column.dtype == pl.String:  # a fourth decimal leaves no doubt
-        return column.str.replace(f"{cells.NUMBER_MARK}$", "0").str.strip_chars().replace("", None)
-    return None
-
-
-def numeric_values(rows: pl.DataFrame, name: str, decimal: str | None) -> pl.Series:
-    """A column of training rows as numbers, with the decimal mark that is set or that they show."""
-    return cells.numbers(rows, name, decimal, _number_hint(name))
-
-
-def _number_hint(name: str) -> str:
-    return f"mend it, or make the field categorical in data.fields.{name}"

@@ -6,7 +6,10 @@ import numpy as np
 import polars as pl
 
 from crossfield.data.features import kinds, stamps
+from crossfield.data.features.formulas import derive
+from crossfield.data.features.inputs import fit_formulas
 from crossfield.data.features.leaks import LeakCheck
+from crossfield.data.reading import sql
 from crossfield.data.reading.table import MAX_FIELDS
 from crossfield.data.reading.targets import LABEL, RATING
 from crossfield.data.staging import TIME, Staged
@@ -15,6 +18,7 @@ from crossfield.schema import Array, Field, Kind
 from crossfield.settings.data import Data, FieldChoice
 
 _NEVER_REPEATS = "is different on every row"
+_LEAKS = "gives the label away"
 _FEW_DATES = 20
 _SHARED = 10  # rows, users or items to a value
 _EVIDENCE = 20  # fewer rows than this prove nothing about a column
@@ -25,6 +29,8 @@ Choices = dict[str, list[FieldChoice]]  # a column may enter as a category and a
 def choose_fields(staged: Staged, data: Data) -> tuple[Choices, dict[str, str]]:
     """The fields, and the columns that are kept out, each with its reason."""
     sample = staged.sample(balanced=True)
+    if not set(data.derive) <= set(sample.columns):  # a look at the data needs them for the sample alone
+        sample = derive(sample, fit_formulas(sample, data, staged.time_format))
     return judge_columns(sample, _weights(sample, staged), data)
 
 
@@ -47,13 +53,16 @@ def _weights(sample: pl.DataFrame, staged: Staged) -> Array:
 
 
 def judge_columns(sample: pl.DataFrame, weights: Array, data: Data) -> tuple[Choices, dict[str, str]]:
-    columns = [name for name in sample.columns if not name.startswith("_") and name not in data.never_fields]
+    unused = data.never_fields | set(data.ignore)
+    columns = [name for name in sample.columns if not name.startswith("_") and name not in unused]
     require(len(columns) <= MAX_FIELDS, f"{len(columns)} fields are past the limit of {MAX_FIELDS}; see data.ignore.")
     fields, left_out = {}, {}
     leaks = LeakCheck(sample, weights)
     for name in columns:
         if name in data.fields or name in (data.user, data.item):
             fields[name] = [data.fields.get(name, FieldChoice(kind="categorical"))]
+        elif name in data.derive and (leak := _leaking_input(sample, name, leaks, data)):
+            left_out[name] = f"is made from '{leak}', which {_LEAKS}"
         elif isinstance(verdict := _judge(sample, name, leaks, data), str):
             left_out[name] = verdict
         else:
@@ -63,22 +72,30 @@ def judge_columns(sample: pl.DataFrame, weights: Array, data: Data) -> tuple[Cho
     return fields, left_out
 
 
+def _leaking_input(sample: pl.DataFrame, name: str, leaks: LeakCheck, data: Data) -> str | None:
+    """An expression may blur a leak just enough to pass the check itself."""
+    trusted = {*data.fields, *data.columns.values()}
+    inputs = (column for column in sql.inputs_of(name, data.derive[name]) if column not in trusted)
+    return next((column for column in inputs if _judge(sample, column, leaks, data) == _LEAKS), None)
+
+
 def _judge(sample: pl.DataFrame, name: str, leaks: LeakCheck, data: Data) -> list[Kind] | str:
     """The kinds that a column enters as, or the reason to keep it out."""
     column = sample[name]
     if column.count() == 0:
         return "is empty"
-    separator = data.list_separator if kinds.is_list(column, data.list_separator) else None
+    crossed = isinstance(data.derive.get(name), list)
+    separator = data.list_separator if not crossed and kinds.is_list(column, data.list_separator) else None
     numbers = None if separator else kinds.as_numbers(column, data.decimal)
     never_repeats = column.n_unique() == len(column) >= _EVIDENCE
     if never_repeats and numbers is not None and numbers.is_sorted() and (numbers == numbers.floor()).all():
         return _NEVER_REPEATS  # a row counter
     if leaks.finds(column, numbers, separator):
-        return "gives the label away"
+        return _LEAKS
     if separator:
         return ["multi"]
     owner = owner_of(sample, name, (data.item, data.user))
-    if (times := stamps.as_times(column)) is not None:
+    if not crossed and (times := stamps.as_times(column)) is not None:
         if not stamps.has_clock(times) and (owner or _recurs(times, sample)):
             return ["categorical"]
         return "is a time stamp" + ("" if data.time else f"; if it is the time of the event, set data.time={name}")

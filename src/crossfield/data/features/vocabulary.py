@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from crossfield.data.features.encoder import numeric_values
 from crossfield.data.features.infer import Choices
+from crossfield.data.features.numbers import numeric_values
 from crossfield.data.reading import cells, times
 from crossfield.errors import require
 from crossfield.schema import Field

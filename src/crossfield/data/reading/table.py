@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from crossfield.data.copies import row_hashes
-from crossfield.data.reading import cells, folders, sources
+from crossfield.data.reading import cells, folders, sources, sql
 from crossfield.data.reading.cells import IGNORED, LINE, SOURCE
 from crossfield.data.reading.targets import TargetReader
 from crossfield.errors import CrossfieldError, require
@@ -43,7 +43,12 @@ def all_files(data: Data) -> dict[str, list[Path]]:
 
 def partition_values(data: Data) -> list[dict[str, str | None]]:
     """What each file's `key=value` folders may add to its rows."""
-    named = [*data.columns.values(), *data.fields, *filter(None, (data.users.key, data.items.key))]
+    named = [
+        *data.columns.values(),
+        *data.fields,
+        *sql.all_inputs(data),
+        *filter(None, (data.users.key, data.items.key)),
+    ]
     return folders.partition_columns([file for files in all_files(data).values() for file in files], named)
 
 
@@ -79,9 +84,10 @@ def _read_side(role: str, side: SideTable, files: list[Path], data: Data) -> pl.
     column = getattr(data, role)
     require(column, f"data.{role}s.path needs data.{role}.")
     key = side.key or column
-    chunks = []
-    for raw in sources.read(files, side.format, [key, *data.fields, *data.ignore]):
-        unused = [name for name in raw.columns if column_name(name) in data.ignore and name not in (SOURCE, LINE)]
+    chunks, inputs = [], sql.all_inputs(data)
+    unread = set(data.ignore) - set(inputs)
+    for raw in sources.read(files, side.format, [key, *data.fields, *data.ignore, *inputs]):
+        unused = [name for name in raw.columns if column_name(name) in unread and name not in (SOURCE, LINE)]
         blanked = raw.with_columns(pl.lit(None).alias(name) for name in unused if column_name(name) != key)
         chunks.append(cells.canonical_columns(cells.as_text(blanked)))
     require(chunks, f"{files[0]} has no rows.")
@@ -107,9 +113,12 @@ def join_sides(rows: pl.DataFrame, sides: Iterable[pl.DataFrame]) -> pl.DataFram
 
 def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[Chunk]:
     roles = {name: f"data.{role}" for role, name in data.columns.items()}
-    listed = dict.fromkeys(data.fields, "data.fields") | dict.fromkeys(data.ignore, "data.ignore")
+    inputs = sql.all_inputs(data)
+    unread = set(data.ignore) - set(inputs)
+    listed = {name: "data.fields" for name in data.fields if name not in data.derive}
+    listed |= dict.fromkeys(data.ignore, "data.ignore") | inputs
     beside = {name for side in sides for name in side.columns[1:]}
-    kept = [side.drop(data.ignore, strict=False) for side in sides]
+    kept = [side.drop(unread, strict=False) for side in sides]
     targets = TargetReader(data.roles, data.decimal)
     columns: dict[str, str] | None = None
 
@@ -126,11 +135,13 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[Chunk]:
             if columns is None:
                 require_columns(raw, roles | {name: asker for name, asker in listed.items() if name not in beside})
                 require_few_fields(names)
-                clash = sorted(names & beside - set(data.ignore))
+                for name in data.derive:
+                    require(name not in names | beside, f"data.derive.{name}: the data has that column; rename one.")
+                clash = sorted(names & beside - unread)
                 require(
                     not clash, f"The main table and a side table both have {clash}; rename one, or set data.ignore."
                 )
-                columns = dict.fromkeys(sorted(names - set(data.ignore) | set(roles)), f"{files[0]} has it")
+                columns = dict.fromkeys(sorted(names - unread | set(roles)), f"{files[0]} has it")
             late = sorted(names - {*columns, *data.ignore, *beside}) if part in ("all", "train") else []
             if may_omit_columns(raw):
                 columns |= dict.fromkeys(late, "")
