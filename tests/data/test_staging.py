@@ -126,3 +126,11 @@ def test_a_limited_look_reads_on_through_a_sorted_file():
     rows = pl.DataFrame({"n": np.arange(140_000), "click": np.arange(140_000) % 3 // 2})
     assert sum(staged(rows, limit=1000).sizes.values()) < rows.height
     assert staged(rows.sort("click"), limit=1000).sample()["_label"].mean() == pytest.approx(1 / 3, abs=0.01)
+
+
+def test_a_table_with_few_kinds_of_row_has_no_copies(tmp_path):
+    kind = np.random.default_rng(0).integers(4, size=2000)
+    columns = {"click": kind % 2, "site": np.array(list("aabb"))[kind], "ad": np.array(list("wxyz"))[kind]}
+    pl.DataFrame(columns).write_csv(tmp_path / "few.csv")
+    summary = prepare(*table(tmp_path / "few.csv", "data.label=click", "+data.fields.ad=categorical")).summary
+    assert summary["copies"] == 0 and summary["parts"]["valid"]["rows"] == 200

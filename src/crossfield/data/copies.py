@@ -35,7 +35,8 @@ def find_originals(whole: Array, columns: Sequence[Sequence[str]], hashes: Hashe
     `whole` holds each row's hash over all `columns`, which come in groups that vary together.
     """
     sizes = _run_lengths(np.sort(whole))
-    if len(sizes) == len(whole):
+    # No log is exported so often: where the usual row recurs that much, there are just few kinds of row.
+    if len(sizes) == len(whole) or 2 * np.count_nonzero(sizes > _MOST_EXPORTS) > len(sizes):
         return None
     exports = _exports(sizes)
     del sizes

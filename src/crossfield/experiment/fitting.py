@@ -56,11 +56,6 @@ class Fitting:
                 self.member.scorer.start_from(self.start.scorer)
             self.learner = kind(self.member.scorer, problem, **settings)  # type: ignore[call-arg, arg-type]
 
-    @property
-    def about(self) -> str:
-        """The first line of the scorer's docstring, as far as its first stop, colon or bracket."""
-        return re.split(r"[.:(\n]", (type(self.member.scorer).__doc__ or "").strip())[0].strip()
-
     def fit(self, listener: Listener) -> tuple[Model, Progress]:
         """Trains with early stopping, keeps the best epoch, and calibrates it."""
         validation = Validation(self.dataset.valid, self._measure)

@@ -153,7 +153,7 @@ class Job:
             config=_redacted(self.config),
             data=self.dataset.summary,
             tags=self.tags | ({"notes": "; ".join(notes)} if notes else {}),
-            about=work.about,
+            about=work.member.scorer.about + work.learner.about,
             recipe=self.recipe,
             seed=self.run.seed,
             refit=self.run.fit.refit,

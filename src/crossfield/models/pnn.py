@@ -32,13 +32,18 @@ class PNN(Network):
         super().__init__(layout, width=dim)
         self.head = Head(hidden, dropout)
         self.l_z = Linear(layout.fields * dim, hidden[0])
-        forms = [product] if isinstance(product, str) else product
+        self.forms = [form for form in ([product] if isinstance(product, str) else product) if form != "none"]
         own = [n for n in range(layout.fields) if n not in layout.history]
         self.multiplied = own if 1 < len(own) < layout.fields else None
         count = len(self.multiplied or layout.sizes)
         fields = min(count, product_fields or count)
-        self.l_p = nn.ModuleList(products.build(form, fields, dim, hidden[0], rank) for form in forms if form != "none")
+        self.l_p = nn.ModuleList(products.build(form, fields, dim, hidden[0], rank) for form in self.forms)
         self.mix = products.Mix(count, fields) if self.l_p and fields < count else None
+
+    @property
+    def about(self) -> str:
+        kinds = sorted({"inner" if form in ("factorized", "pairs") else "outer" for form in self.forms})
+        return f"Neural network with {' and '.join(kinds) or 'no'} products of the fields"
 
     def score(self, f: Tensor) -> Tensor:
         first = self.l_z(f.flatten(1))

@@ -1,5 +1,6 @@
 """What every model offers."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -25,6 +26,11 @@ class Scorer:
     def fields_read(self) -> int:
         """How many of the leading fields it looks at. Saved alone, it asks for no others."""
         return self.layout.fields
+
+    @property
+    def about(self) -> str:
+        """What it is, in a few words: its docstring, as far as the first stop, colon or bracket."""
+        return re.split(r"[.:(\n]", (type(self).__doc__ or "").strip())[0].strip()
 
     def eval(self) -> Self:
         """Makes it ready to score, as a torch module's method does."""

@@ -18,6 +18,8 @@ def code_digest(*modules: str, project: Path | None = None) -> str:
         module = waiting.pop()
         if module not in found and (path := source_file(module, project)):
             found[module] = files.file_digest(path)
+            for template in (path.with_suffix(suffix) for suffix in (".html", ".css")):  # the report's
+                found |= {template.name: files.file_digest(template)} if template.exists() else {}
             package = module if path.name == "__init__.py" else module.rpartition(".")[0]
             for parent, name in _imports(path, package, found[module]):
                 waiting.append(f"{parent}.{name}" if name and source_file(f"{parent}.{name}", project) else parent)

@@ -16,6 +16,8 @@ from crossfield.training.learner import Problem
 class ALS(Factorization):
     """Each epoch solves every user's ridge regression exactly, then every item's, so the objective never rises."""
 
+    about = " by alternating least squares"
+
     def __init__(
         self,
         model: MF,

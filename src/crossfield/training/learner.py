@@ -53,6 +53,7 @@ class Learner:
     """
 
     tasks: tuple[str, ...] = ()  # what it can learn; it takes the first that the data has
+    about = ""  # follows the scorer's own words, where it has several learners
     needs: tuple[str, ...] = ()  # further roles that the data must have
     continues = False  # whether it can go on from a trained scorer, given `problem.prior`
 

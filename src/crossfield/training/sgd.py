@@ -24,6 +24,8 @@ class SGD(Factorization):
     """Ratings fall in a grid by user and item. The blocks of a diagonal share neither, so threads take them with no
     locks, and the result does not depend on how many threads there are."""
 
+    about = " by stochastic gradient descent"
+
     def __init__(
         self,
         model: MF,
@@ -106,6 +108,7 @@ class TimeSGD(SGD):
     The closing passes run on a copy after every epoch, so each epoch is judged as if the run ended there.
     """
 
+    about = " in which the latest ratings count most"
     needs = ("user", "item", "time")
 
     def __init__(

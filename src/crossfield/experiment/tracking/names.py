@@ -58,5 +58,5 @@ def _changed_settings(before: dict[str, str], now: dict[str, str]) -> Iterator[s
     for key, value in now.items():
         change = f"{key.rpartition('.')[2]}={value.replace(' ', '')}"
         is_setting = key != "out" and not key.startswith(("model.weights.", "search."))
-        if before and is_setting and before.get(key) != value and len(change) <= _LONGEST_CHANGE and "/" not in value:
+        if is_setting and before.get(key, value) != value and len(change) <= _LONGEST_CHANGE and "/" not in value:
             yield change
