@@ -69,6 +69,8 @@ def lightgbm_with_history(rows: pd.DataFrame) -> float:
             "learning_rate": 0.05,
             "verbosity": -1,
         }
+        settings |= {"min_data_in_leaf": 100, "feature_fraction_bynode": 0.5, "min_data_per_group": 200}
+        settings |= {"cat_smooth": 50, "cat_l2": 50, "max_cat_threshold": 16}
         train = lightgbm.Dataset(x[0], y[0], categorical_feature=list(range(used.shape[1])))
         stop = [lightgbm.early_stopping(50, verbose=False)]
         model = lightgbm.train(settings, train, 2000, [train.create_valid(x[1], y[1])], callbacks=stop)

@@ -104,6 +104,18 @@ class Batch:
         ids, numbers, lengths, starts = (a[rows] if isinstance(rows, slice) else a.take(rows, axis=0) for a in arrays)
         return Batch(ids, numbers, lengths, starts, self.values, None if self.recent is None else self.recent[rows])
 
+    def mixed(self, other: "Batch", taken: Array, layout: Layout) -> "Batch":
+        """These rows, with the fields that `taken` marks from those of `other`, which has the same `values`."""
+        single, lists, numeric = taken[: layout.single], taken[layout.single :], taken[list(layout.numeric)]
+        return Batch(
+            np.where(single, other.ids, self.ids),
+            np.where(numeric, other.numbers, self.numbers),
+            np.where(lists, other.lengths, self.lengths),
+            np.where(lists, other.starts, self.starts),
+            self.values,
+            other.recent if layout.user is not None and taken[layout.user] else self.recent,
+        )
+
     def list_values(self) -> Array:
         """The ids in these rows' lists, row by row."""
         return self.values[spans(self.starts.ravel(), self.lengths.ravel())]

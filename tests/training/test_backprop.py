@@ -9,7 +9,7 @@ from crossfield.config import compose
 from crossfield.errors import CrossfieldError
 from crossfield.experiment.run import Job
 from crossfield.system import files
-from crossfield.training import batches
+from crossfield.training import backprop, batches
 
 
 def test_fnn_starts_from_its_fm_exactly(log):
@@ -105,3 +105,12 @@ def test_a_step_off_the_cpu_never_reads_a_value_back(log, model):
 def test_cuda_agrees_with_the_cpu(log):
     cpu, gpu = (train(log, "model.dropout=0", f"trainer.accelerator={device}") for device in ("cpu", "cuda"))
     assert gpu.metrics["valid"]["log_loss"] == pytest.approx(cpu.metrics["valid"]["log_loss"], abs=2e-3)
+
+
+def test_a_refit_keeps_the_batch_size_that_its_epochs_were_chosen_with(tmp_path, monkeypatch):
+    make_log(5000).write_csv(tmp_path / "log.csv")  # 4,000 rows take batches of 32, and 5,000 would take 64
+    sizes, draw = [], batches.shuffled_buffers
+    monkeypatch.setattr(backprop, "shuffled_buffers", lambda *given: sizes.append(given[1]) or draw(*given))
+    job = Job(compose.run_settings(table(tmp_path / "log.csv", *ROLES, "model=lr", "fit.epochs=1")))
+    job.refit((), 1, job.fitting().fit(lambda _: None)[0].outputs)
+    assert sizes == [32, 32] and batches.default_batch_size(5000) == 64

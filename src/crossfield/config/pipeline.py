@@ -51,7 +51,11 @@ def resolve() -> dict[str, Json]:
     stages: dict[str, Json] = {
         "prepare": {"data": base["data"], "files": files.digest(*map(files.file_digest, outside))},
         "tune": {"models": list(listed), "trials": pipeline["trials"], "sweeps": {}},
-        "evaluate": {"models": list(listed), "code": code_digest("crossfield.experiment.champion", "crossfield.experiment.refit")} | project,
+        "evaluate": {
+            "models": list(listed),
+            "code": code_digest("crossfield.experiment.champion", "crossfield.experiment.refit"),
+        }
+        | project,
         "show": project | {"unused": [os.path.relpath(path) for path in unused_files(data, tracked)]},
     }
     stages["prepare"]["code"] = code_digest("crossfield.data.prepare")

@@ -35,11 +35,13 @@ def explain(predict: Predict, fields_read: int, valid: Part, encoder: Encoder, m
     rows, outcomes = _sample(task, metric, task.outcomes(valid), min(_MOST_ROWS, _MOST_IDS // valid.ids_per_row), rng)
     batch = valid.batch()[rows]
     predicted, order = predict(batch), rng.permutation(len(rows))
-    names = list(dict.fromkeys(layout.names[:fields_read]))
-    measured = names if len(names) <= MOST_FIELDS else _most_moving(predict, batch[order[:_GLANCE_ROWS]], layout, names)
-    whole = metric.measure(outcomes, predicted)
+    names = _fields_of_each_column(encoder, fields_read)
+    measured = (
+        list(names) if len(names) <= MOST_FIELDS else _most_moving(predict, batch[order[:_GLANCE_ROWS]], layout, names)
+    )
+    whole, shuffled = metric.measure(outcomes, predicted), batch[order]
     lost = {
-        name: metric.sign * (whole - metric.measure(outcomes, predict(_shuffled(batch, layout, name, order))))
+        name: metric.sign * (whole - metric.measure(outcomes, predict(batch.mixed(shuffled, names[name], layout))))
         for name in measured
     }
     titles = _titles(layout)
@@ -64,25 +66,20 @@ def _sample(
     return rows, replace(outcomes[rows], weight=outcomes.weights[rows] / chance[rows])
 
 
-def _most_moving(predict: Predict, few: Batch, layout: Layout, names: list[str]) -> list[str]:
+def _most_moving(predict: Predict, few: Batch, layout: Layout, names: dict[str, Array]) -> list[str]:
     """How far predictions move needs no outcomes, so a few rows show it."""
-    predicted, order = predict(few), np.roll(np.arange(len(few)), 1)
-    moved = {name: np.abs(predict(_shuffled(few, layout, name, order)) - predicted).mean() for name in names}
+    predicted, shuffled = predict(few), few[np.roll(np.arange(len(few)), 1)]
+    moved = {name: np.abs(predict(few.mixed(shuffled, names[name], layout)) - predicted).mean() for name in names}
     return sorted(names, key=lambda name: -moved[name])[:MOST_FIELDS]
 
 
-def _shuffled(batch: Batch, layout: Layout, name: str, order: Array) -> Batch:
-    """With every field of this name taken from other rows, since one column may enter as two."""
-    own = np.array(layout.names) == name
-    single, numeric, lists = own[: layout.single], own[list(layout.numeric)], own[layout.single :]
-
-    def moved(array: Array, columns: Array) -> Array:
-        array = array.copy()
-        array[:, columns] = array[:, columns][order]
-        return array
-
-    ids, numbers = moved(batch.ids, single), moved(batch.numbers, numeric)
-    return Batch(ids, numbers, moved(batch.lengths, lists), moved(batch.starts, lists), batch.values)
+def _fields_of_each_column(encoder: Encoder, fields_read: int) -> dict[str, Array]:
+    """A column may enter as two fields, and the history of a key goes with each of its columns."""
+    history = encoder.history
+    keys = iter([key for key, own in zip(history.keys, history.features, strict=True) for _ in own] if history else [])
+    sources = [next(keys) if field.history else (field.name,) for field in encoder.fields]
+    names = (field.name for field in encoder.fields[:fields_read] if not field.history)
+    return {name: np.array([name in own for own in sources]) for name in names}
 
 
 def _titles(layout: Layout) -> dict[str, str]:

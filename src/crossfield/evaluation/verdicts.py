@@ -127,8 +127,8 @@ def notes(board: Leaderboard) -> list[str]:
     found = list(board.notes)
     if board.reads_history:
         found.append(
-            f"Test figures are with each row's earlier events given, as by --history. Stale is the {board.metric.title} "
-            "with none since training."
+            "Test figures are with each row's earlier events given, as by --history. "
+            f"Stale is the {board.metric.title} with none since training."
         )
     if board.summary and any(entry.kind == "model" and len(entry.seeds["test"]) == 1 for entry in board.entries):
         found.append("With one seed, intervals leave out the noise between seeds; list more in conf/pipeline.yaml.")

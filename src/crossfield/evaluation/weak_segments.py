@@ -68,7 +68,8 @@ def weak_segments(
     titles: dict[str, str],
 ) -> list[Segment]:
     """The clear ones, or else the nearest. `outcomes` and `predicted` are of `sample`, which is from `part`."""
-    found = [c for n in range(len(encoder.fields)) for c in _candidates(task, outcomes, predicted, sample, encoder, n)]
+    columns = [n for n, field in enumerate(encoder.fields) if not field.history]
+    found = [c for n in columns for c in _candidates(task, outcomes, predicted, sample, encoder, n)]
     shown, segments = Counter[int](), list[Segment]()
     sureness = _sureness(task, outcomes, predicted, found)
     enough = -ndtri(_FALSE_ALARMS / max(3 * len(found), 1))  # Bonferroni's: each may be worse, too high or too low

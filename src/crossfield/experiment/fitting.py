@@ -1,7 +1,6 @@
 """From settings and a prepared data set to a trained model. It knows neither MLflow nor Hydra."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +33,7 @@ class Fitting:
     checkpoint: Path
     leads: bool
     start: Start | None = None
+    growth: float = 1
 
     def __post_init__(self) -> None:
         run, dataset, task, kind = self.run, self.dataset, self.goal.task, self.goal.learner
@@ -48,6 +48,7 @@ class Fitting:
             fit.batch_size,
             fit.negative_rate,
             run.trainer,
+            self.growth,
             Prior(origin.rows, origin.counts(dataset.encoder.layout)) if origin else None,
         )
         with _seeded(run.seed):

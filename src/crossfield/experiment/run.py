@@ -73,7 +73,8 @@ class Job:
             start = Start(fm.refit(held_out, fm_epochs, Outputs()).members[0].scorer)
         dataset = refit_data(self.run.data, self.dataset, self.run.workspace, held_out, self.origin)
         checkpoint = self.checkpoints / f"refit-{dataset.digest}-{epochs}"
-        model = Fitting(self.run, self.goal, dataset, checkpoint, self.leads, start).refit(epochs, outputs)
+        growth = len(dataset.train) / len(self.dataset.train)
+        model = Fitting(self.run, self.goal, dataset, checkpoint, self.leads, start, growth).refit(epochs, outputs)
         model.facts = {"refitted": True}
         return model
 

@@ -54,7 +54,7 @@ class Scorer:
             both, scores = Batch.concatenate([users, items]), np.empty(len(users) * len(items), np.float32)
             for start in range(0, len(scores), _PAIRS_AT_ONCE):
                 user, item = np.divmod(np.arange(start, min(start + _PAIRS_AT_ONCE, len(scores))), len(items))
-                pairs = _mixed(both[user], both[len(users) + item], from_item, self.layout)
+                pairs = both[user].mixed(both[len(users) + item], from_item, self.layout)
                 scores[start : start + len(pairs)] = self.score_batch(pairs)
             return scores.reshape(len(users), len(items))
 
@@ -71,15 +71,3 @@ class Scorer:
     def graph(self) -> nn.Module | None:
         """A module from padded ids to scores, for ONNX, if there is one."""
         return None
-
-
-def _mixed(users: Batch, items: Batch, from_item: Array, layout: Layout) -> Batch:
-    single, lists, numeric = from_item[: layout.single], from_item[layout.single :], from_item[list(layout.numeric)]
-    return Batch(
-        np.where(single, items.ids, users.ids),
-        np.where(numeric, items.numbers, users.numbers),
-        np.where(lists, items.lengths, users.lengths),
-        np.where(lists, items.starts, users.starts),
-        users.values,
-        users.recent,
-    )

@@ -40,6 +40,7 @@ class Model(Predictor):
         """The best `k` items for each user, or for every user of the training rows.
 
         `users` and `candidates` are ids, or frames with further columns. `context` sets columns for all users.
+        Candidates that have the user's column are each user's own.
         A user's training items are left out unless `keep_seen`, and so are the pairs in the frame `seen`.
         """
         from crossfield.serving.recommend import recommend  # here, so that `predict` does not wait for its kernel

@@ -74,7 +74,8 @@ class Backprop(LightningLearner):
         rate = train.mean("label")
         counts = problem.counts + prior.counts if prior else problem.counts
         new_share = len(train) / (len(train) + prior.rows) if prior else 1
-        self.batch_size = problem.batch_size or default_batch_size(rows / new_share)
+        # A refit keeps its batch size, since the epochs that suit one size overfit with the next.
+        self.batch_size = problem.batch_size or default_batch_size(rows / problem.growth / new_share)
         self.steps_per_epoch = math.ceil(rows / self.batch_size / _BATCHES_AT_ONCE)
         self.forgetting = Forgetting(model.layout, counts, forget)
         penalty = l2 * np.maximum(counts * rows / len(train), 1) ** l2_power

@@ -42,6 +42,7 @@ class Problem:
     batch_size: int | None
     negative_rate: float
     trainer: Json  # arguments of Lightning's Trainer
+    growth: float  # for a refit: its rows over those of the fit that chose its epochs
     prior: Prior | None = None
 
 

@@ -59,7 +59,7 @@ class Gibbs(Learner):
         self.sums, self.facts = aligned(len(rows), self.width), aligned(len(rows), FACTS)
         self.drifts: list[Drift] = []
         if drift is None:  # it would explain what history features do, but could not follow the user after training
-            drift = not self._derived_numbers()
+            drift = not model.layout.history
         if drift and "time" in train and model.layout.user is not None:
             self.drifts = [Drift(sides[0].matrix, train["time"][rows], guess) for guess in (QUICK, SLOW)]
         self.kept = np.zeros((model.samples, model.layout.offsets[-1], self.width), np.float32)
@@ -103,7 +103,7 @@ class Gibbs(Learner):
                     side.effects.append(Effects(design.of_field(batch, firsts, number, layout), self.width, number))
 
         rest = [number for number in range(layout.fields) if number not in groups]
-        derived = self._derived_numbers()
+        derived = set(layout.history)
         wanted = sorted(
             set(rest) - derived, key=lambda number: (number in layout.numeric, -layout.sizes[number], number)
         )
@@ -116,11 +116,6 @@ class Gibbs(Learner):
             add(number, self.width if number in wanted[:crossed] else 1)
         self.model.set_groups([groups.get(number, LINEAR) for number in range(layout.fields)])
         return fields, sides
-
-    def _derived_numbers(self) -> set[int]:
-        """The history features."""
-        layout = self.model.layout
-        return {number for number in layout.numeric if layout.names[number].startswith("_")}
 
     def train_epoch(self) -> float:
         if self.epoch >= self.epochs:  # the chain is long enough, and early stopping will see no change
