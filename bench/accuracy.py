@@ -2,8 +2,6 @@
 
 import argparse
 import os
-import subprocess
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -11,8 +9,10 @@ from pathlib import Path
 import numpy as np
 
 import crossfield
-from crossfield.evaluation.leaderboard import Leaderboard
+from crossfield.config import compose
+from crossfield.experiment.comparison import of_runs
 from crossfield.experiment.record import RunFolder
+from crossfield.tasks.known import METRICS, task_of
 
 RATED = ["data.rating=rating", "data.time=time"]
 SETS = {"sample": RATED, "ml-100k": RATED, "frappe": []}
@@ -30,6 +30,7 @@ NETWORKS = {
     "opnn_superposition": "model=opnn model.product=superposition",
 }
 FACTORIZATIONS = {name: f"model={name}" for name in ("mf_als", "mf_sgd", "mf_time")}
+ADDED = ["deepfm", "dcnv2", "finalmlp", "gbdt", "fm_bayes"]
 CLAIMS = [
     ("ipnn", "no_products", "auc"),
     ("opnn", "no_products", "auc"),
@@ -52,6 +53,7 @@ def data(folder: Path, name: str) -> list[str]:
         "data.label=click",
         "data.user=user",
         "data.item=item",
+        "data.history=false",
         *SETS[name],
     ]
 
@@ -63,16 +65,15 @@ def train(out: str, *overrides: str) -> RunFolder:
     return RunFolder(Path(out))
 
 
-def sweep(folder: Path, name: str, trials: int) -> None:
-    options = [f"hydra.sweeper.n_trials={trials}", f"hydra.sweeper.best=conf/model/swept_{name}.yaml"]
-    command = [sys.executable, "-m", "crossfield", "train", "-m", *data(folder, name), "hydra/sweeper=optuna"]
-    subprocess.run([*command, *options, "hydra/launcher=joblib"], check=True)
-
-
 def runs(pool: ProcessPoolExecutor, folder: Path, name: str, models: dict[str, str], seeds: int) -> list[RunFolder]:
     jobs = [
         pool.submit(
-            train, f"{name}/{model}-{seed}", *data(folder, name), *words.split(), f"model.name={model}", f"seed={seed}"
+            train,
+            f"{name}/{model}-{seed}",
+            *data(folder, name),
+            *words.split(),
+            f"model.name='{model}'",
+            f"seed={seed}",
         )
         for model, words in models.items()
         for seed in range(seeds)
@@ -80,7 +81,8 @@ def runs(pool: ProcessPoolExecutor, folder: Path, name: str, models: dict[str, s
     return [job.result() for job in jobs]
 
 
-def show(name: str, board: Leaderboard) -> None:
+def show(name: str, runs: list[RunFolder]) -> None:
+    board = of_runs(runs, compose.project().evaluation, {}, None)
     entries = {entry.name: entry for entry in board.entries}
     for entry in board.entries:
         for metric in {"auc", "rmse"} & set(entry.test):
@@ -89,8 +91,11 @@ def show(name: str, board: Leaderboard) -> None:
             print(f"{name} {entry.name} {metric}: {figures}")
     for first, second, metric in CLAIMS:
         if first in entries and second in entries:
-            gap = board.bootstrap.interval(entries[first].replicates[metric], entries[second].replicates[metric])
-            print(f"{name} {first} - {second} {metric}: {gap.value:+.4f} ± {gap.high - gap.value:.4f}", flush=True)
+            bootstrap = board.bootstraps[task_of(METRICS[metric])]
+            gap = bootstrap.interval(entries[first].replicates[metric], entries[second].replicates[metric])
+            print(
+                f"{name} {first} - {second} {metric}: {gap.value:+.4f} ({gap.low:+.4f} to {gap.high:+.4f})", flush=True
+            )
 
 
 def main() -> None:
@@ -98,27 +103,21 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--folds", type=Path, help="MovieLens 100K as published, for its five folds")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--trials", type=int, default=16)
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"  # one run on each core
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         for name in SETS:
             rating_models = FACTORIZATIONS if SETS[name] else {}
-            show(name, Leaderboard(runs(pool, options.folder, name, NETWORKS | rating_models, options.seeds), 1000))
-        for name in SETS if options.trials else ():
-            sweep(options.folder, name, options.trials)
-            # For the blend, every model learns the label alone, as the peers did.
-            on_label = {
-                f"{model}_label": f"{words} data.rating=null data.ignore=[rating]"
-                for model, words in FACTORIZATIONS.items()
+            show(name, runs(pool, options.folder, name, NETWORKS | rating_models, options.seeds))
+        for name in SETS:
+            timed = ["din"] if SETS[name] else []
+            plain = {model: f"model={model}" for model in ADDED}
+            with_history = {
+                f"{model}+history": f"model={model} data.history=true" for model in ("lr", "ipnn", *ADDED, *timed)
             }
-            models = {model: NETWORKS[model] for model in ("lr", "fm", "fnn", "ipnn", "opnn")} | {
-                "swept": f"model=swept_{name}"
-            }
-            models |= on_label if SETS[name] else {model: FACTORIZATIONS[model] for model in ("mf_als", "mf_sgd")}
-            show(f"{name}, swept, one seed:", Leaderboard(runs(pool, options.folder, name, models, 1), 1000))
+            show(f"{name}, one seed:", runs(pool, options.folder, name, plain | with_history, 1))
         if options.folds:
-            common = ["data=movielens_100k", "data.split.by=random", "model=mf_sgd"]
+            common = ["data=movielens_100k", "data.split.by=random", "data.history=false", "model=mf_sgd"]
             given = {
                 n: [f"data.train={options.folds}/u{n}.base", f"data.test={options.folds}/u{n}.test"]
                 for n in range(1, 6)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from support import table
+from support import prepare, table
 
 from crossfield.config import compose
 from crossfield.data import staging
