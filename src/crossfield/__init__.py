@@ -56,6 +56,7 @@ def compare(
     *runs: Any,
     scores: Mapping[str, Any] | None = None,
     rows: Any = None,
+    history: Any = None,
     baseline: str | None = None,
     filter: str = "",
     out: str | os.PathLike[str] | None = None,
@@ -68,7 +69,7 @@ def compare(
     from crossfield.experiment import asking, comparison
 
     listed = [run for given in runs for run in (given if isinstance(given, list | tuple) else [given])]
-    asked = asking.Comparison(listed, scores or {}, rows, baseline, filter)
+    asked = asking.Comparison(listed, scores or {}, rows, baseline, filter, history=history)
     return comparison.as_frame(asked.leaderboard(Path(out) if out else None))
 
 

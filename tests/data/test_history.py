@@ -211,3 +211,14 @@ def test_on_pure_noise_every_model_stays_at_chance(name, time, tmp_path):
         *table(tmp_path / "log.csv", *roles, "data.split.test=0.4", f"model={name}", "fit.epochs=4")
     )
     assert result.metrics["test"]["auc"] == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_continued_model_has_the_old_events_and_the_new(tmp_path):
+    log = make_log()
+    log.head(3000).write_csv(tmp_path / "old.csv")
+    log.write_csv(tmp_path / "all.csv")
+    old = train(tmp_path / "old.csv", "model=din", KEYS)
+    new = train(tmp_path / "all.csv", "model=din", KEYS, f"fit.start={old.out}")
+    assert len(new.model.encoder.history.events) == 3200
+    board = crossfield.compare(new.model, rows=log.tail(400), history=log)
+    assert board["auc"][0] == pytest.approx(new.metrics["test"]["auc"])

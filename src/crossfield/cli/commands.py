@@ -113,7 +113,14 @@ def compare(arguments: argparse.Namespace) -> None:
     scores = dict(pair.partition("=")[::2] for pair in arguments.scores)
     require(all(scores) and all(scores.values()), "--scores takes NAME=FILE.")
     require(len(scores) == len(arguments.scores), "Two --scores have the same name.")
-    options = arguments.rows, arguments.baseline, arguments.filter, arguments.experiment, arguments.allow
+    options = (
+        arguments.rows,
+        arguments.baseline,
+        arguments.filter,
+        arguments.experiment,
+        arguments.allow,
+        arguments.history,
+    )
     print(tables.as_text(Comparison(arguments.runs, scores, *options).leaderboard(arguments.out)))
     print(f"Report: {arguments.out / 'report.html'}")
 
@@ -128,7 +135,9 @@ def promote(arguments: argparse.Namespace) -> None:
     with tracking.opened(Workspace.find(), project.experiment) as store:
         registry = tracking.Registry(store, project.champion)
         source = arguments.model or registry.uri(arguments.version)
-        print(promotion.promote(registry, source, arguments.rows, project.evaluation, arguments.allow))
+        print(
+            promotion.promote(registry, source, arguments.rows, project.evaluation, arguments.allow, arguments.history)
+        )
 
 
 def export(arguments: argparse.Namespace) -> None:

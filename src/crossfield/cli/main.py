@@ -103,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--no-browser", action="store_true")
 
     add(log).add_argument("out", type=Path, help="the run's out folder")
-    for name in ("predict", "evaluate", "recommend"):
+    for name in ("predict", "evaluate", "recommend", "compare", "promote"):
         events = "events since training, with their times and outcomes"
         commands.choices[name].add_argument("--history", metavar="LOG", help=events)
     for name in ("predict", "evaluate", "recommend", "compare", "promote", "export"):

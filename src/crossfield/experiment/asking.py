@@ -32,6 +32,7 @@ class Comparison:
     query: str
     experiment: str | None = None
     allow: Collection[str] = ()
+    history: Any = None  # for saved models on `rows`
 
     def leaderboard(self, out: Path | None) -> Leaderboard:
         """With `out`, its files are written there and logged."""
@@ -42,6 +43,7 @@ class Comparison:
         with ExitStack() as stack:
             folder = stack.enter_context(files.publishing(out, "leaderboard.csv") if out else nullcontext())
             if self.rows is None:
+                require(self.history is None, "--history goes with --rows; runs were scored with theirs.")
                 wanted = [str(getattr(run, "out", run)) for run in self.runs]
                 runs = stack.enter_context(comparison.found_runs(workspace, experiment, wanted, self.query))
                 board = comparison.of_runs(runs, project.evaluation, self.scores, self.baseline)
@@ -49,7 +51,7 @@ class Comparison:
             else:
                 require(self.runs and not self.scores, "--rows compares saved models: name some, and give no --scores.")
                 models = [named_model(source, self.allow) for source in self.runs]
-                board = comparison.of_models(models, self.rows, project.evaluation, self.baseline)
+                board = comparison.of_models(models, self.rows, project.evaluation, self.baseline, self.history)
                 data_name = Path(self.rows).name if isinstance(self.rows, str | os.PathLike) else "rows"
             if folder:
                 comparison.write_results(board, folder, data_name, tracking.commit_of(workspace))

@@ -24,7 +24,7 @@ from crossfield.system.workspace import Workspace
 from crossfield.tasks.known import PREDICTIONS, TASKS
 
 if TYPE_CHECKING:
-    from crossfield.serving.predictor import Predictor
+    from crossfield.serving.model import Model
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def of_runs(runs: list[RunFolder], options: Evaluation, scores: Mapping[str, Any
 
 
 def of_models(
-    models: Sequence[tuple[str, "Predictor"]], rows: Any, options: Evaluation, baseline: str | None
+    models: Sequence[tuple[str, "Model"]], rows: Any, options: Evaluation, baseline: str | None, history: Any = None
 ) -> Leaderboard:
     """Named models on labelled rows, which none of them may have seen."""
     from crossfield.serving.labelled import score_labelled
@@ -61,7 +61,7 @@ def of_models(
     truth: dict[str, pl.Series] = {}
     listed, used = [], Counter[str]()
     for name, model in models:
-        scored = score_labelled(model, rows)
+        scored = score_labelled(model if history is None else model.with_history(history), rows)
         scored.require_new()
         if model.trained is None:
             say(f"{name} does not record its training rows, so make sure that these are not among them.")

@@ -43,7 +43,14 @@ def state(registry: Registry) -> str:
     return "; ".join([*found, *([] if CHAMPION in aliases else ["no version is the champion yet"])]) + "."
 
 
-def promote(registry: Registry, source: str, rows: str | None, options: Evaluation, allow: Collection[str]) -> str:
+def promote(
+    registry: Registry,
+    source: str,
+    rows: str | None,
+    options: Evaluation,
+    allow: Collection[str],
+    history: str | None = None,
+) -> str:
     """Makes a saved model the champion. With `rows`, it must first hold its own against the present one."""
     from crossfield.experiment.loading import load, model_folder
 
@@ -59,18 +66,18 @@ def promote(registry: Registry, source: str, rows: str | None, options: Evaluati
             require(not doubt, f"Not promoted: {doubt}. Check its data, or leave out --rows to promote it anyway.")
             models = [(_NEWCOMER, newcomer)]
             models += [(CHAMPION, load(workspace, registry.uri(champion), allow))] if champion else []
-            _require_no_worse(models, rows, options)
+            _require_no_worse(models, rows, history, options)
             require(registry.aliases().get(CHAMPION) == champion, "The champion changed during the test; run it again.")
         registry.point(CHAMPION, version or registry.register(find_model(folder)))
     undo = f"\nTo roll back: crossfield promote --version {champion}" if champion else ""
     return f"Promoted: {state(registry)}{undo}"
 
 
-def _require_no_worse(models: list[tuple[str, "Model"]], rows: str, options: Evaluation) -> None:
+def _require_no_worse(models: list[tuple[str, "Model"]], rows: str, history: str | None, options: Evaluation) -> None:
     from crossfield.evaluation import tables
     from crossfield.experiment import comparison
 
-    board = comparison.of_models(models, rows, options, baseline=models[-1][0])
+    board = comparison.of_models(models, rows, options, models[-1][0], history)
     print(tables.as_text(board), flush=True)
     newcomer, metric = board[_NEWCOMER], board.metric
     require(metric.name in newcomer.replicates, f"Not promoted: the newcomer gives no {metric.title}, which decides.")

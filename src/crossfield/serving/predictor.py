@@ -48,7 +48,9 @@ class Predictor:
         rows, unseen = numbered(frame, "row", 1), Counter[str]()
         chunks = list(rows.iter_slices(CHUNK_ROWS)) or [rows]
         predicted = [self.predict_clean(self.encoder.clean(chunk), unseen) for chunk in chunks]
-        # A server meets a few new ids all day. A field that matches nothing is a mistake of spelling.
+        # A server meets new ids all day, and one new user may fill a request. Any other field that matches nothing
+        # is a mistake of spelling.
+        del unseen[str(self.encoder.roles.user)]
         if lost := Counter({name: count for name, count in unseen.items() if count >= rows.height >= _TELLING_ROWS}):
             report_unseen(lost)
         return {name: np.concatenate([chunk[name] for chunk in predicted]) for name in predicted[0]}

@@ -148,14 +148,12 @@ def _asked_times(users: Any, context: dict[str, Any], user_rows: pl.DataFrame, e
 
 def _complete(asked: Any, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
     """The rows asked for. A column that they lack comes from a side table, or else from the latest training row."""
-    if asked is None:
-        return known
-    raw = _numbered(asked, known.columns[0])
-    rows = join_sides(_as_text(raw, encoder, set(known.columns)), [*encoder.sides.values(), known]).select(
-        known.columns
-    )
-    if (time := encoder.roles.time) in known.columns:  # a new user has no latest row
-        rows = rows.with_columns(pl.col(str(time)).fill_null(pl.lit(known[str(time)][-1])))
+    rows = known
+    if asked is not None:
+        given = _as_text(_numbered(asked, known.columns[0]), encoder, set(known.columns))
+        rows = join_sides(given, [*encoder.sides.values(), known]).select(known.columns)
+    if (time := str(encoder.roles.time)) in known.columns:  # a new user has no latest row
+        rows = rows.with_columns(pl.col(time).fill_null(pl.lit(known[time].drop_nulls()[-1])))
     return rows
 
 
