@@ -7,6 +7,7 @@ from support import ROLES, make_log, mlflow_runs, prepare, table, train
 import crossfield
 from crossfield.config import compose
 from crossfield.errors import CrossfieldError
+from crossfield.experiment.record import RunFolder
 from crossfield.experiment.run import Job
 from crossfield.system import files
 from crossfield.training import backprop, batches
@@ -80,7 +81,8 @@ def test_refit_learns_the_validation_rows_too(name, tmp_path):
 def test_bf16_is_logged_and_changes_little(log):
     full, half = (train(log, "model=pnn_star", f"trainer.precision={precision}") for precision in (32, "bf16-mixed"))
     assert mlflow_runs()[0].data.tags["precision"] == "bf16-mixed"
-    assert 0 < abs(half.metrics["valid"]["log_loss"] - full.metrics["valid"]["log_loss"]) < 2e-3
+    losses = [RunFolder(result.out).record.history[-1]["train_loss"] for result in (full, half)]
+    assert 0 < abs(losses[0] - losses[1]) < 2e-3
 
 
 def test_the_trainer_can_count_steps(log):

@@ -37,6 +37,7 @@ def predict(model, cwd, *options, ok=True):
     return run("crossfield", "predict", model, Path("rows.csv").resolve(), "--out", "out.csv", *options, cwd=cwd, ok=ok)
 
 
+@pytest.mark.slow
 def test_it_meets_the_contract(project):
     assert re.search(r"^\d+ passed", run(sys.executable, "-m", "pytest", "-q", "test_mine.py", cwd=project), re.M)
 

@@ -256,6 +256,6 @@ def test_a_project_of_the_first_release(release, folder):
     as_before = [f"{key}={'null' if settings[key] is None else settings[key]}" for key in changed]
     space = ",".join(f"{key}:'{value}'" for key, value in read(release / "conf/model/lr.yaml")["search"].items())
     as_before = [*(word for word in as_before if ".search." not in word), f"hydra.sweeper.params={{{space}}}"]
-    run(*sweep, *as_before, "hydra.sweeper.n_trials=2", cwd=project)
+    run(*sweep, *as_before, "data.history=false", "hydra.sweeper.n_trials=2", cwd=project)
     trials = optuna.load_study(study_name="old", storage=f"sqlite:///{project}/optuna.db").trials
     assert [trial.state.name for trial in trials] == ["COMPLETE"] * 2

@@ -35,12 +35,13 @@ def find_originals(whole: Array, columns: Sequence[Sequence[str]], hashes: Hashe
     `whole` holds each row's hash over all `columns`, which come in groups that vary together.
     """
     sizes = _run_lengths(np.sort(whole))
-    # No log is exported so often: where the usual row recurs that much, there are just few kinds of row.
-    if len(sizes) == len(whole) or 2 * np.count_nonzero(sizes > _MOST_EXPORTS) > len(sizes):
+    if len(sizes) == len(whole):
         return None
     exports = _exports(sizes)
+    # No log is exported so often: where the usual row recurs that much, there are just few kinds of row.
+    few_kinds = 2 * np.count_nonzero(sizes > _MOST_EXPORTS) > len(sizes)
     del sizes
-    if not any(_chance_explains(whole, hashes(group)) for group in columns):
+    if not few_kinds and not any(_chance_explains(whole, hashes(group)) for group in columns):
         return _originals(whole, len(whole))
     return _originals(whole, exports) if exports > 1 else None
 
