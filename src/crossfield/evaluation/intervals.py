@@ -11,7 +11,8 @@ from crossfield.tasks.base import Task
 from crossfield.tasks.metrics import Metric, Outcomes, Resamples
 
 MAX_GROUPS = 1024
-FEWEST = 6  # five users all favour the same one of two equal models one time in 16, which is above 5%
+FEWEST_ROWS = 10  # of each kind; with fewer, only a fluke shows a gap between two models
+FEWEST_USERS = 6  # five users all favour the same one of two equal models one time in 16, which is above 5%
 TAIL = 0.025
 
 
@@ -83,9 +84,9 @@ class Bootstrap:
 def _lacking(evidence: dict[str, Array], unit: Array) -> str | None:
     for kind, weights in evidence.items():
         rows, users = int(np.count_nonzero(weights)), int(np.count_nonzero(np.bincount(unit, weights)))
-        if rows < FEWEST:
+        if rows < FEWEST_ROWS:
             return f"only {_count(rows, kind)}" if rows else f"no {kind}"
-        if users < FEWEST:
+        if users < FEWEST_USERS:
             return f"{kind} from only {_count(users, 'users')}"
     return None
 
