@@ -58,9 +58,9 @@ def clicks(folder: Path | str, shape: str, rows: int, seed: int = 0) -> None:
     (folder / "sizes.json").write_text(json.dumps(sizes))
 
 
-def log(path: Path | str, name: str, seed: int = 0) -> None:
+def log(path: Path | str, name: str, seed: int = 0, rows: int | None = None) -> None:
     """Write a CSV in time order that every model can learn from: user, item, other fields, click, rating and time."""
-    rows, sizes = LOGS[name]
+    rows, sizes = rows or LOGS[name][0], LOGS[name][1]
     rng = np.random.default_rng(seed)
     ranks = [_long_tail(rng, size, rows, 1 + size / 500) for size in sizes]
     click = _Signal(rng, len(sizes)).labels(rng, ranks)

@@ -58,11 +58,11 @@ def predict(out: str, rows: str) -> Figures:
     return {"raw": frame.height / raw, "encoded": frame.height / encoded}
 
 
-def prepare(text: str) -> Figures:
+def prepare(text: str, *overrides: str) -> Figures:
     from crossfield.config import compose
     from crossfield.data.prepare import prepare
 
-    data = compose.run_settings(["data=criteo", f"data.path={text}"]).data
+    data = compose.run_settings([*overrides, f"data.path={text}"]).data
     return {"seconds": timed(prepare, data, Path("prepared")), "peak_mib": peak_mib()}
 
 

@@ -122,7 +122,7 @@ def als(_: argparse.Namespace) -> Lines:
 
 def preparation(_: argparse.Namespace) -> Lines:
     text = made("criteo.txt", lambda path: generate.criteo_text(path, 1_000_000))
-    theirs, own = peer("fuxictr_preprocess", text), ours("prepare", text)
+    theirs, own = peer("fuxictr_preprocess", text), ours("prepare", text, "data=criteo")
     return {
         f"Criteo text to arrays, 1M rows: {key}, FuxiCTR": (own[key], theirs[key]) for key in ("seconds", "peak_mib")
     }

@@ -6,13 +6,14 @@ from pathlib import Path
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support import train
+from support import MODELS, train
 
 import crossfield
+from crossfield.config import compose
 from crossfield.errors import CrossfieldError
 from crossfield.system import files
 
-# Saved by a released version. Never rewrite these: add a folder for each new format.
+# Saved when each format was new. Never rewrite these: add a folder for each new format.
 SAVED = sorted(path.parent for path in (Path(__file__).parent / "saved").glob("*/*/model.json"))
 
 
@@ -26,7 +27,9 @@ def test_released_models_predict_and_recommend_as_they_did(saved):
 
 def test_every_family_is_kept():
     targets = {member["_target_"] for path in SAVED for member in files.read_json(path / "model.json")["members"]}
-    assert {target.rpartition(".")[2] for target in targets} >= {"LR", "FM", "FNN", "PNN", "MF"}
+    assert {target.rpartition(".")[2] for target in targets} == {
+        compose.plain(compose.load([f"model={name}"]))["model"]["_target_"].rpartition(".")[2] for name in MODELS
+    }
 
 
 @pytest.fixture
