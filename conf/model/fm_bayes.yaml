@@ -9,7 +9,7 @@ solver:
   sweeps: 10  # in an epoch
   epochs: 20  # the chain ends here, if early stopping has not ended it
   implicit: true  # who rated what, on both sides
-  drift: null  # a user's bias wanders with time; null: unless there are history features
+  drift: true  # a user's bias wanders with time; false reads the history features in its place
   crossed_fields: 16  # besides the user, the item and their attributes; further fields enter only linearly
   memory_gib: 4.0  # past this, or half of the machine's memory, it trains on a sample
 

@@ -220,5 +220,30 @@ def test_a_continued_model_has_the_old_events_and_the_new(tmp_path):
     old = train(tmp_path / "old.csv", "model=din", KEYS)
     new = train(tmp_path / "all.csv", "model=din", KEYS, f"fit.start={old.out}")
     assert len(new.model.encoder.history.events) == 3200
+    with pytest.raises(CrossfieldError, match=r"data\.history\.delay=0"):
+        train(tmp_path / "all.csv", "model=din", "data.history.delay=2d", f"fit.start={old.out}")
     board = crossfield.compare(new.model, rows=log.tail(400), history=log)
     assert board["auc"][0] == pytest.approx(new.metrics["test"]["auc"])
+
+
+def test_a_row_cannot_be_judged_on_a_history_that_may_hold_it(timed, tmp_path):
+    later = tied_log(300, seed=3).with_columns(pl.col("time") + 50 * HOUR)
+    timed.model.with_history(later).save(tmp_path / "model")
+    for rows in (later.drop("time"), later.with_columns(pl.col("time").shift())):
+        with pytest.raises(CrossfieldError, match="its own outcome"):
+            crossfield.compare(tmp_path / "model", rows=rows)
+    assert not any("ndcg" in name for name in crossfield.evaluate(timed.model, later, history=later).columns)
+
+
+def test_events_are_corrected_and_neither_lost_nor_doubled(timed):
+    def outcomes(model):
+        return sorted(model.encoder.history.events.outcome)
+
+    log = tied_log(2000)
+    assert outcomes(timed.model.with_history(log.with_columns(rating=1.5))) == [1.5] * 2000
+    assert timed.model.with_history(log.clear()) is timed.model
+    settings = ["data.user=null", "data.ignore=[user]", "data.history.keys=[item,[item,device]]", "data.hash_buckets=2"]
+    anonymous, day = train("tied.csv", "model=lr", *settings).model, log.head(300).with_columns(time=1_700_000_000)
+    in_two = anonymous.with_history(day[:150]).with_history(day[150:])
+    assert outcomes(in_two) == outcomes(anonymous.with_history(day)) == outcomes(in_two.with_history(day))
+    assert len(in_two.encoder.history.events.columns[0].values) == 15  # hashed items keep their own pasts

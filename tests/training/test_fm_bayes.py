@@ -130,7 +130,7 @@ def test_later_ratings_count_for_more(tmp_path):
     late, odd = pl.int_range(pl.len()) > 2400, pl.col("user").cast(int) % 2
     log = make_log().with_columns(rating=pl.col("rating") + 2 * (late == odd.cast(bool)))
     plain = *RATINGS, "data.history=false"
-    drifting, fixed = (fit(log, tmp_path, *plain, f"model.solver.drift={on}")[2] for on in ("null", "false"))
+    drifting, fixed = (fit(log, tmp_path, *plain, f"model.solver.drift={on}")[2] for on in ("true", "false"))
     assert drifting["valid_rmse"] < 0.7 * fixed["valid_rmse"]
 
 

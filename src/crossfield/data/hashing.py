@@ -1,7 +1,7 @@
 """Hashes that are the same in every version, machine and file format. Saved models hold them."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
@@ -43,8 +43,17 @@ def uniform(values: Array) -> Array:
 
 def text_checksums(values: pl.Series, canonical: bool = True) -> Array:
     """CRC-32, because it is the same in every version, machine and language."""
+    return _hash_each(values, zlib.crc32, np.uint32, canonical)
+
+
+def text_hashes(values: pl.Series) -> Array:
+    """Of 64 bits, for where no two of millions of values may meet."""
+    return _hash_each(values, lambda text: zlib.crc32(text) << 32 | zlib.crc32(text[::-1]), np.uint64, canonical=True)
+
+
+def _hash_each(values: pl.Series, function: Callable[[bytes], int], dtype: type, canonical: bool) -> Array:
     values = cells.canonical(values) if canonical else values
     binary = values.fill_null("").str.strip_suffix(".0").cast(pl.Binary)
     texts = binary.to_arrow().cast(pa.large_binary()).dictionary_encode()
-    sums = np.fromiter(map(zlib.crc32, pl.Series(texts.dictionary).to_list()), np.uint32)
+    sums: Array = np.fromiter(map(function, pl.Series(texts.dictionary).to_list()), dtype)
     return sums[pl.Series(texts.indices).to_numpy()]  # Arrow's own conversion imports pandas

@@ -20,6 +20,7 @@ from crossfield.data.staging import COPY, PART, Staged
 from crossfield.errors import require
 from crossfield.schema import PARTS, Field
 from crossfield.settings.data import Data, History
+from crossfield.system.console import say
 
 MOST_EVENTS = 30_000_000  # which take about 7 GiB
 _JUDGED_CELLS, _JUDGED_ROWS = 2_000_000, 200_000
@@ -45,7 +46,10 @@ def choose_keys(staged: Staged, encoder: Encoder, data: Data) -> list[Key]:
             )
         require(sum(staged.sizes.values()) <= MOST_EVENTS, f"data.history takes at most {MOST_EVENTS:,} rows.")
         return keys
-    if not columns or sum(staged.sizes.values()) > MOST_EVENTS:
+    if sum(staged.sizes.values()) > MOST_EVENTS:
+        say(f"No history is made, since it takes at most {MOST_EVENTS:,} rows.")
+        return []
+    if not columns:
         return []
     rows = _rows_to_judge(staged, data, columns)
     cells = {name: encoder.identities(rows, name) for name in columns}

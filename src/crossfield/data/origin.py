@@ -75,6 +75,11 @@ class Origin:
             require(then == now, f"fit.start has data.{role}={then or 'null'}, not {now or 'null'}. {_ADVICE}")
         if not self.all_fields:
             return
+        if history := self.encoder.history:
+            require(data.history, f"fit.start reads history, which data.history turns off. {_ADVICE}")
+            delay = history.delay / 1e6
+            same = not history.follows_time or (data.history and data.history.delay == delay)
+            require(same, f"fit.start has data.history.delay={delay:g}. {_ADVICE}")
         calendar = sorted(field.calendar for field in self.encoder.fields if field.calendar)
         require(calendar == sorted(data.calendar), f"fit.start has data.calendar=[{','.join(calendar)}]. {_ADVICE}")
         for formula in self.encoder.formulas:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from crossfield.evaluation.entry import STALE, Entry
+from crossfield.evaluation.entry import STALE, STALE_VALID, Entry
 from crossfield.schema import Array, Json
 from crossfield.tasks.base import Task
 from crossfield.tasks.known import TASKS, Outputs
@@ -30,6 +30,9 @@ class Blend:
         self.serves = {task: mask for task, mask in serves.items() if mask.any()}
         self.outcomes = {task: task.outcomes(valid) for task in self.serves}
         self.valid_scores = self._scores("valid")
+        # Many users score with no fresh history, so the weights are fitted on the rows with it and without.
+        stale = [self._scores(STALE_VALID)] if any(STALE_VALID in model.seeds for model in models) else []
+        self.cases = [self.valid_scores, *stale]
         self.outputs = self._fit(np.ones(valid.height, bool))
         weighted = np.any([calibration.weights for calibration in self.outputs.values()], axis=0)
         self.members = [model for model, used in zip(models, weighted, strict=True) if used]
@@ -38,7 +41,8 @@ class Blend:
         return np.stack([np.mean(model.column(part, "score"), axis=0) for model in self.models], axis=1)
 
     def _fit(self, rows: Array) -> Outputs:
-        outputs, scores = Outputs(), self.valid_scores[rows]
+        outputs, scores = Outputs(), np.concatenate([case[rows] for case in self.cases])
+        rows = np.tile(np.flatnonzero(rows), len(self.cases))
         for task, mask in self.serves.items():
             outputs[task] = task.calibrate(scores * mask, self.outcomes[task][rows], self.training)
             pull = np.array(outputs[task].weights) * scores.std(0)

@@ -10,7 +10,7 @@ from crossfield.schema import Array
 from crossfield.tasks.base import Task
 
 Figures = dict[str, float]
-STALE = "stale_test"  # the test rows, scored with only the training rows for history
+STALE_VALID, STALE = "stale_valid", "stale_test"  # those rows, scored with only the training rows for history
 
 
 @dataclass(eq=False)
@@ -38,6 +38,5 @@ class Entry:
 
     def column(self, part: str, name: str) -> list[Array]:
         """Each seed's values. An entry that reads no history has the same ones when that is stale."""
-        return [
-            seed.select(name).collect().to_series().to_numpy() for seed in self.seeds.get(part) or self.seeds["test"]
-        ]
+        seeds = self.seeds.get(part) or self.seeds[part.removeprefix("stale_")]
+        return [seed.select(name).collect().to_series().to_numpy() for seed in seeds]

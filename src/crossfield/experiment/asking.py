@@ -71,7 +71,7 @@ def named_model(source: Any, allow: Collection[str] = ()) -> tuple[str, "Model"]
 
 def evaluate(source: Any, rows: Any, by: Sequence[str]) -> Json:
     """The figures. `by` among them holds, for each column asked for, a record for each of its values."""
-    from crossfield.serving.labelled import score_labelled
+    from crossfield.serving.labelled import LATER_EVENTS, score_labelled
 
     _, model = named_model(source)
     scored = score_labelled(model, rows, by)
@@ -80,7 +80,9 @@ def evaluate(source: Any, rows: Any, by: Sequence[str]) -> Json:
         require(not model.facts.get("refitted"), f"{scored.seen} Give later rows, or score build/winner.")
         say(scored.seen)
     figures: Json = {"rows": scored.rows.height, **known.figures(scored.rows)}
-    if model.catalogue:
+    if model.catalogue and model.facts.get(LATER_EVENTS):
+        say("No top-k figures: a ranking would see the whole history, which may hold these rows' outcomes.")
+    elif model.catalogue:
         from crossfield.serving.ranking import Ranking
 
         ranking = Ranking(model.catalogue, scored.rows, None, compose.project().evaluation)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from crossfield.errors import require
-from crossfield.evaluation.entry import STALE, Entry
+from crossfield.evaluation.entry import STALE, STALE_VALID, Entry
 from crossfield.experiment.record import TRUTH, RunFolder
 from crossfield.schema import flatten
 from crossfield.tasks.known import TASKS
@@ -36,7 +36,11 @@ def entries_of(runs: list[RunFolder]) -> dict[Entry, list[RunFolder]]:
         entry = Entry(
             name if used[name] == 1 else f"{name} ({used[name]})",
             "model",
-            {part: [run.rows(part) for run in group] for part in (*HELD_OUT, STALE) if part in first.metrics},
+            {
+                part: [run.rows(part) for run in group]
+                for part in (*HELD_OUT, STALE_VALID, STALE)
+                if part in first.metrics
+            },
             about=first.about,
             seconds=float(np.mean([run.record.train_seconds for run in group])),
             epochs=first.history,

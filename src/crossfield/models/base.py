@@ -21,9 +21,7 @@ _USUAL_FIELDS = 40
 
 
 class TorchScorer(nn.Module, Scorer):
-    """`forward` maps padded ids [batch, slots] to scores [batch]."""
-
-    reads_recent_items = False  # whether the slots go on with those of `layout.recent_items`
+    """`forward` maps padded ids [batch, slots] to scores [batch]. Any recent items follow the fields' slots."""
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()

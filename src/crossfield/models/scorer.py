@@ -21,6 +21,7 @@ class Scorer:
     """
 
     layout: Layout
+    reads_recent_items = False  # whether it looks at `Batch.recent`
 
     @property
     def fields_read(self) -> int:

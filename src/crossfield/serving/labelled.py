@@ -17,6 +17,7 @@ from crossfield.serving.batch import read_rows
 from crossfield.serving.predictor import Predictor, report_unseen
 from crossfield.tasks.known import tasks_in
 
+LATER_EVENTS = "later_events"  # the fact that a model's history holds events that it did not train on
 _HARMLESS_SHARE = 0.01
 
 
@@ -49,6 +50,8 @@ def score_labelled(model: Predictor, source: Any, by: Sequence[str] = ()) -> Lab
     targets, chunks, seen_counts, unseen = TargetReader(roles, decimal), [], [], Counter[str]()
     for raw in raw_chunks:
         rows = targets(encoder.clean(raw, also=(*roles.columns.values(), *map(column_name, by))))
+        if model.facts.get(LATER_EVENTS):
+            _require_times(rows, str(roles.time))
         columns: dict[str, Any] = {name[1:]: rows[name] for name in (LABEL, RATING, WEIGHT) if name in rows}
         columns |= model.predict_clean(rows, unseen) | {f"by_{name}": _grouping(model, rows, name) for name in by}
         if roles.user:
@@ -67,6 +70,14 @@ def score_labelled(model: Predictor, source: Any, by: Sequence[str] = ()) -> Lab
     scored = pl.concat(chunks)
     require(scored.height, "No row has an outcome to score against.")
     return LabelledRows(model, scored, model.trained.seen_share(seen_counts) if model.trained else 0.0)
+
+
+def _require_times(rows: pl.DataFrame, time: str) -> None:
+    """A row with no time comes after all events, and its own outcome may be among them."""
+    why = "without it, a row could find its own outcome in the history"
+    require_columns(rows, {time: why})
+    if rows[time].has_nulls():
+        cells.refuse(rows, rows[time].is_null(), time, f"is missing; {why}")
 
 
 def read_labelled(model: Predictor, source: Any) -> tuple[Iterable[pl.DataFrame], str | None]:

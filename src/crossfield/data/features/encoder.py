@@ -13,7 +13,7 @@ import polars as pl
 from crossfield.data.features.formulas import Formula, Input, derive
 from crossfield.data.features.lookup import Lookup
 from crossfield.data.features.numbers import EXACT, exact_numbers, read_numbers
-from crossfield.data.hashing import combined, mixed, text_checksums
+from crossfield.data.hashing import combined, mixed, text_checksums, text_hashes
 from crossfield.data.history.feature import AFTER_ALL, Answers, Feature, Key, Queries
 from crossfield.data.history.storage import load_history, save_history
 from crossfield.data.parallel import for_each
@@ -214,19 +214,17 @@ class Encoder:
         return Queries([combined([values[name] for name in key]) for key in keys], time)
 
     def identities(self, rows: pl.DataFrame, name: str) -> Array:
-        """A number for each cell of a column, which tells even unseen values apart. A number's is its bucket."""
+        """A number for each cell of a column, whatever the vocabulary holds. A number's is its bucket."""
         field = min((field for field in self.fields if field.name == name), key=lambda field: field.kind == "numeric")
         if field.kind == "numeric":
             return _buckets(self.numbers(rows, field).to_numpy(), field)
         lists = bag(rows, field) if field.kind == "multi" else None
         values = rows[name] if lists is None else lists.explode()
-        codes = self.codes(values, field).astype(np.uint64)
-        if len(unknown := np.flatnonzero(codes == FALLBACK)):
-            codes[unknown] = mixed(text_checksums(values.gather(unknown)))
+        hashes = text_hashes(values)
         if lists is None:
-            return codes
+            return hashes
         lengths = lists.list.len().to_numpy().astype(np.int64)
-        return np.add.reduceat(mixed(codes), lengths.cumsum() - lengths)  # no list is empty
+        return np.add.reduceat(mixed(hashes), lengths.cumsum() - lengths)  # no list is empty
 
     def codes(self, values: pl.Series, field: Field) -> Array:
         """Each text's row within a field of categories."""

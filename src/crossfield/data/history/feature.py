@@ -92,6 +92,7 @@ class Feature:
 
     keys: list[Key]
     features: list[list[str]]  # for each key, which numbers it gives
+    delay: int  # microseconds until an outcome is known
     recent_items: int  # how many it gives for a row
     follows_time = False  # whether later events can be added
 

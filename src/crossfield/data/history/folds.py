@@ -62,7 +62,7 @@ class Folds(Feature):
     fitted: Events | None = None  # the rows that were added last, which can be replayed
 
     def __post_init__(self) -> None:
-        self.recent_items = 0
+        self.delay = self.recent_items = 0
         self._own_fold: list[tuple[Array, Array]] = []
 
     @classmethod

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from crossfield.data.hashing import combined, float_bits, uniform
+from crossfield.data.hashing import combined, uniform
 from crossfield.data.history.feature import AFTER_ALL, Answers, Column, Events, Feature, Key, Queries, find
 from crossfield.data.parallel import for_each
 from crossfield.schema import Array
@@ -57,7 +57,7 @@ class Past(Feature):
     features: list[list[str]]  # for each key: count, rate, surprise, recent_HALF_LIFE or gap
     user: int | None  # positions among the keys
     item: int | None
-    delay: int  # microseconds until an outcome is known
+    delay: int
     recent_items: int
     stale: float  # the share of training rows that are replayed with old history
     events: Events
@@ -110,13 +110,15 @@ class Past(Feature):
         return self._look_up(timeless, np.where(lot < self.stale, np.minimum(older, cutoff), cutoff))
 
     def with_events(self, events: Events) -> Self:
-        """An event that it knows already counts once, so a whole log may be given."""
-        known, given = np.sort(_identities(self.events)), _identities(events)
-        order = given.argsort(kind="stable")
-        ordered = given[order]
-        repeat = np.arange(len(given)) - np.searchsorted(ordered, ordered)
-        is_new = repeat >= np.searchsorted(known, ordered, "right") - np.searchsorted(known, ordered)
-        return replace(self, events=Events.concatenate([self.events, events[np.sort(order[is_new])]]))
+        """An event with the time and the keys of a known one replaces it, so a whole log may be given."""
+        known, given = _identities(self.events), np.sort(_identities(events))
+        order = known.argsort(kind="stable")
+        ordered, replaced = known[order], np.empty(len(known), bool)
+        repeat = np.arange(len(known)) - np.searchsorted(ordered, ordered)
+        replaced[order] = repeat < np.searchsorted(given, ordered, "right") - np.searchsorted(given, ordered)
+        if self.user is None:  # different events of one moment then look alike, so only a whole moment is a repeat
+            replaced &= ~np.isin(self.events.time, self.events.time[~replaced])
+        return replace(self, events=Events.concatenate([self.events[~replaced], events]))
 
     def save(self, folder: Path) -> None:
         events = self.events
@@ -171,4 +173,4 @@ class _Index:
 
 
 def _identities(events: Events) -> Array:
-    return combined([events.time, float_bits(events.outcome), *(column.hashes for column in events.columns)])
+    return combined([events.time, *(column.hashes for column in events.columns)])

@@ -34,7 +34,7 @@ class Gibbs(Learner):
         sweeps: int,
         epochs: int,
         implicit: bool,
-        drift: bool | None,
+        drift: bool,
         crossed_fields: int,
         memory_gib: float,
     ) -> None:
@@ -43,7 +43,8 @@ class Gibbs(Learner):
         require(crossed_fields >= 0, "model.solver.crossed_fields cannot be negative.")
         self.model, self.sweeps, self.epochs, self.width = model, sweeps, epochs, model.dim + 1
         train, rows = problem.train, self._choose_rows(memory_gib)
-        self.fields, sides = self._build_fields(rows, crossed_fields)
+        drift = drift and "time" in train and model.layout.user is not None
+        self.fields, sides = self._build_fields(rows, crossed_fields, drift)
         if implicit and len(sides) == 2:
             for own, other in (sides, sides[::-1]):
                 own.effects.append(Effects(design.who_rated_what(own.matrix, other.matrix), self.width))
@@ -58,9 +59,7 @@ class Gibbs(Learner):
 
         self.sums, self.facts = aligned(len(rows), self.width), aligned(len(rows), FACTS)
         self.drifts: list[Drift] = []
-        if drift is None:  # it would explain what history features do, but could not follow the user after training
-            drift = not model.layout.history
-        if drift and "time" in train and model.layout.user is not None:
+        if drift:
             self.drifts = [Drift(sides[0].matrix, train["time"][rows], guess) for guess in (QUICK, SLOW)]
         self.kept = np.zeros((model.samples, model.layout.offsets[-1], self.width), np.float32)
         self.draws, self.loss = np.zeros(model.samples), np.zeros(1)
@@ -80,7 +79,7 @@ class Gibbs(Learner):
             rows = rows[np.argsort(train["time"][rows], kind="stable")]
         return rows if user is None else rows[design.one_hot(train["ids"][rows, user]).rows]
 
-    def _build_fields(self, rows: Array, crossed: int) -> tuple[list[Field], list[Field]]:
+    def _build_fields(self, rows: Array, crossed: int, drift: bool) -> tuple[list[Field], list[Field]]:
         """The fields that the rows are visited for, and the user and the item among them."""
         layout, batch = self.model.layout, self.problem.train.batch()
         rng, groups, fields = np.random.default_rng([self.problem.seed]), {}, []
@@ -109,7 +108,9 @@ class Gibbs(Learner):
         )
         if len(wanted) > crossed:
             self.notes.append(f"{len(wanted) - crossed} fields enter only linearly (model.solver.crossed_fields)")
-        if "time" not in self.problem.train:
+        if drift:  # which explains what history would, and keeps a blend sound when its history is stale
+            rest = [number for number in rest if number not in derived]
+        elif "time" not in self.problem.train:
             # An out-of-fold rate, beside a weight for the same key, gives the outcomes of the row's own fold away.
             rest = [number for number in rest if number not in derived or not layout.names[number].endswith("_rate")]
         for number in rest:
