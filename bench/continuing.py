@@ -1,4 +1,4 @@
-"""The figures of docs/continuing.md, from a folder that holds MovieLens 100K in time order: {train,valid,test}.csv."""
+"""Refits and warm starts for docs/accuracy.md, from a folder that holds MovieLens 100K in time order: {train,valid,test}.csv."""
 
 import argparse
 import os
@@ -19,7 +19,7 @@ MODELS = ["ipnn", "fm", "mf_sgd", "mf_als"]
 
 
 def job(*overrides: str) -> Job:
-    return Job(compose.run_settings(["data=table", *ROLES, *overrides]), tracked=False)
+    return Job(compose.run_settings(["data=table", *ROLES, "data.history=false", *overrides]), tracked=False)
 
 
 def fit(job: Job) -> tuple[Model, int, float]:

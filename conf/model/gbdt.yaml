@@ -11,13 +11,14 @@ solver:
   params:  # LightGBM's own; add any other with a plus
     learning_rate: 0.1
     num_leaves: 31
-    min_data_in_leaf: 50
     lambda_l2: 10.0
-    feature_fraction_bynode: 0.4
-    cat_smooth: 50.0
-    cat_l2: 50.0
-    min_data_per_group: 200
-    max_cat_threshold: 16
+    # null: cautious where history features give the ids' rates already, and free to split on rare ids where not
+    min_data_in_leaf: null
+    feature_fraction_bynode: null
+    cat_smooth: null
+    cat_l2: null
+    min_data_per_group: null
+    max_cat_threshold: null
 
 search:
   model.solver.params.learning_rate: tag(log, interval(0.02, 0.2))

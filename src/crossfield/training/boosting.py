@@ -17,6 +17,14 @@ _OBJECTIVES = {
     "click": {"objective": "binary", "metric": "binary_logloss"},
     "rating": {"objective": "l2", "metric": "l2"},
 }
+_WITH_HISTORY_AND_WITHOUT = {
+    "min_data_in_leaf": (50, 20),
+    "feature_fraction_bynode": (0.4, 0.7),
+    "cat_smooth": (50, 10),
+    "cat_l2": (50, 10),
+    "min_data_per_group": (200, 20),
+    "max_cat_threshold": (16, 64),
+}
 _BYTES_FOR_A_CELL, _BYTES_FOR_A_ROW = 8, 64  # our matrix and LightGBM's bins; its gradients and scores
 
 
@@ -28,7 +36,10 @@ class Boosting(Learner):
         require(trees > 0 and memory_gib > 0, "model.solver: trees and memory_gib must be above 0.")
         self.model, self.trees = model, trees
         self.params: Json = {"verbosity": -1, "deterministic": True, "force_col_wise": True, "seed": problem.seed}
-        self.params |= _OBJECTIVES[problem.task] | {"num_threads": torch.get_num_threads()} | params
+        self.params |= _OBJECTIVES[problem.task] | {"num_threads": torch.get_num_threads()}
+        for name, (with_history, without) in _WITH_HISTORY_AND_WITHOUT.items():
+            self.params[name] = with_history if model.layout.history else without
+        self.params |= {name: value for name, value in params.items() if value is not None}
         self.constant_loss = max(float(problem.train[problem.target].var(dtype=float)), 1)
         model.choose_codes(problem.counts)
         self.data = self._dataset(self._rows_that_fit(memory_gib))
