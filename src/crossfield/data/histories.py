@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -69,10 +68,10 @@ def _rows_to_judge(staged: Staged, data: Data, columns: list[str]) -> pl.DataFra
 
 
 class Histories:
-    """`encoder` gets the history of the training rows. Where it has a history already, they are added to that."""
+    """The events of all parts. Where the encoder has a history already, they are added to that."""
 
     def __init__(self, staged: Staged, encoder: Encoder, keys: list[Key], data: Data) -> None:
-        self.earlier, parts = encoder.history, []
+        self.earlier, self.keys, self.data, parts = encoder.history, keys, data, []
 
         def chunks() -> Iterator[pl.DataFrame]:
             columns = {name for key in keys for name in key} | ({data.item} if data.item else set())
@@ -83,22 +82,31 @@ class Histories:
 
         self.events = events_of(chunks(), encoder, keys)
         self.parts = np.concatenate(parts)
-        training = self.events[self.parts == 0]
-        if self.earlier:
-            self.encoder = replace(encoder, history=self.earlier.with_events(training))
-            return
-        assert data.history is not None
-        self.make = partial(_new_feature, keys, data, data.history)
-        feature = self.make(training)
-        single, fields = encoder.layout.single, _fields(feature, training, data.quantiles)
-        self.encoder = replace(
-            encoder, fields=[*encoder.fields[:single], *fields, *encoder.fields[single:]], history=feature
-        )
 
     def up_to(self, part: str) -> Feature:
-        """For a held-out part's rows: the events of that part and of the earlier ones."""
-        events = self.events[self.parts <= PARTS.index(part)]
-        return self.earlier.with_events(events) if self.earlier else self.make(events)
+        """What a part's rows may see: the events of that part and of the earlier ones."""
+        visible = self.parts <= PARTS.index(part)
+        events = self.events if visible.all() else self.events[visible]
+        if self.earlier:
+            return self.earlier.with_events(events)
+        assert self.data.history is not None
+        return _new_feature(self.keys, self.data, self.data.history, events)
+
+    def added_to(self, encoder: Encoder) -> Encoder:
+        """The encoder with the history of the training rows, and with fields for it."""
+        feature, single = self.up_to("train"), encoder.layout.single
+        if self.earlier:
+            return replace(encoder, history=feature)
+        rows = np.flatnonzero(self.parts == 0)
+        draws = np.arange(0, len(rows), len(rows) // _JUDGED_ROWS + 1)
+        some = self.events[rows[draws]]
+        numbers = feature.replay(Queries([column.hashes for column in some.columns], some.time), draws).numbers
+        edges = [bucket_edges(pl.Series(own), "quantile", self.data.quantiles) for own in numbers]
+        fields = [
+            Field(name, "numeric", len(own) + 2, edges=own, history=True)
+            for name, own in zip(feature.names, edges, strict=True)
+        ]
+        return replace(encoder, fields=[*encoder.fields[:single], *fields, *encoder.fields[single:]], history=feature)
 
 
 def _new_feature(keys: list[Key], data: Data, settings: History, events: Events) -> Feature:
@@ -111,13 +119,3 @@ def _new_feature(keys: list[Key], data: Data, settings: History, events: Events)
     chosen = [settings.features or usual.get(n, _FOR_OTHERS) for n in range(len(keys))]
     items = settings.items if user is not None and data.item else 0
     return Past(keys, chosen, user, item, round(settings.delay * 1e6), items, settings.stale, events)
-
-
-def _fields(feature: Feature, training: Events, quantiles: int) -> list[Field]:
-    some = np.arange(0, len(training), len(training) // _JUDGED_ROWS + 1)
-    queries = Queries([column.values[column.codes[some]] for column in training.columns], training.time[some])
-    edges = [bucket_edges(pl.Series(own), "quantile", quantiles) for own in feature.replay(queries, some).numbers]
-    return [
-        Field(name, "numeric", len(own) + 2, edges=own, history=True)
-        for name, own in zip(feature.names, edges, strict=True)
-    ]

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -104,7 +105,7 @@ def _write(
             encoder = _fit_encoder(staged, sample, choices, data, sides, formulas)
         keys = choose_keys(staged, encoder, data) if like is None else like.history.keys if like.history else []
         histories = Histories(staged, encoder, keys, data) if keys else None
-        encoder = histories.encoder if histories else encoder
+        encoder = histories.added_to(encoder) if histories else encoder
         (partial / "encoder").mkdir()
         encoder.save(partial / "encoder")
 
@@ -114,10 +115,12 @@ def _write(
             known, paired = _known_users_and_items(staged, sample, encoder)
         del sample
         trained = encode_parts(staged, encoder, known, partial)
+        (origin.with_trained(trained, encoder.layout) if origin else trained).save(partial)
+        encoder = replace(encoder, history=None)  # so that one part's history is in memory at a time
         if histories and data.time:
             for part in held_out:
                 encode_with_history(staged, encoder, histories.up_to(part), part, partial)
-        (origin.with_trained(trained, encoder.layout) if origin else trained).save(partial)
+        del histories
         parts = {part: Part(partial / part) for part in staged.sizes}
         facts = {part: summary.of_part(parts[part]) for part in parts}
         facts["train"] |= staged.train_counts()

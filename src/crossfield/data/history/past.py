@@ -161,9 +161,13 @@ class _Index:
             del line.order
 
         keys, main = range(len(past.keys)), [key for key in (past.user, past.item) if key is not None]
-        self.lines = for_each(lambda key: Timeline(in_order(key), moment), keys, len(events))
-        rates = dict(zip(main, for_each(earlier_rate, main, len(events)), strict=True))
-        for_each(fill, keys, len(events))
+        del outcome, mean_so_far
+        # One key at a time, since each takes several arrays as long as the events while it is built.
+        self.lines = {key: Timeline(in_order(key), moment) for key in main}
+        rates = {key: earlier_rate(key) for key in main}
+        for key in keys:
+            self.lines[key] = self.lines.get(key) or Timeline(in_order(key), moment)
+            fill(key)
 
         self.liked: Timeline | None = None
         if past.recent_items and past.user is not None:
