@@ -7,6 +7,8 @@ from crossfield.data.features.encoder import Encoder
 from crossfield.data.hashing import float_bits, mixed, text_checksums
 from crossfield.schema import FALLBACK, Array, Batch, spans
 
+_FEW_FIELDS = 16  # more tell rows apart without the text of their rare values, which is slow to hash
+
 
 def identifying(encoder: Encoder) -> Encoder:
     """The encoder of the fields that name a row: the user and the item, which every model has, or else all."""
@@ -19,6 +21,7 @@ def identities(rows: pl.DataFrame, batch: Batch, encoder: Encoder) -> Array:
     factors = mixed(np.arange(layout.fields)) | np.uint64(1)
     ids = np.ascontiguousarray(batch.ids[:, : layout.single].T)
     total = np.zeros(rows.height, np.uint64)
+    by_text = layout.fields - len(layout.history) <= _FEW_FIELDS
     for number, field in enumerate(encoder.fields):
         if field.history:  # it depends on other rows
             continue
@@ -31,7 +34,7 @@ def identities(rows: pl.DataFrame, batch: Batch, encoder: Encoder) -> Array:
         else:
             # A position within the field stays the same when new values are added to the vocabularies.
             cells = (ids[number] - layout.offsets[number]).astype(np.uint64)
-            if not field.calendar and len(unknown := np.flatnonzero(cells == FALLBACK)):
+            if by_text and not field.calendar and len(unknown := np.flatnonzero(cells == FALLBACK)):
                 cells[unknown] = mixed(text_checksums(rows[field.name].gather(unknown)))  # or all new users are one
         cells *= factors[number]
         total += cells
