@@ -1,4 +1,4 @@
-"""Refits and warm starts for docs/accuracy.md, from a folder that holds MovieLens 100K in time order: {train,valid,test}.csv."""
+"""Refits and warm starts, from a folder that holds MovieLens 100K in time order: {train,valid,test}.csv."""
 
 import argparse
 import os
