@@ -173,6 +173,7 @@ def test_training_as_a_library_leaves_the_process_as_it_was(log):
         return gc.isenabled(), gc.get_freeze_count(), torch.get_rng_state().tolist(), list(warnings.filters)
 
     train(log, "model=lr", "fit.epochs=1")  # dependencies add filters of their own as they are imported
+    gc.unfreeze()  # what an earlier test's command froze would dwindle as it is freed
     before = state()
     train(log, "model=fnn", "fit.epochs=1")
     assert state() == before
