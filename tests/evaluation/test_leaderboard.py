@@ -108,7 +108,7 @@ def test_compare_command(runs):
 @pytest.fixture(scope="module")
 def outside(runs, log):
     """Predictions for the files that `split` writes."""
-    run("crossfield", "split", *table(log, *ROLES), "--out", "parts")
+    run("crossfield", "split", *table(log, *ROLES, "data.history=true"), "--out", "parts")
     train_rows, valid, test = (pl.read_parquet(f"parts/{part}.parquet") for part in ("train", "valid", "test"))
     model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(train_rows["user", "item"], train_rows["click"])
     rows = pl.concat([valid, test])

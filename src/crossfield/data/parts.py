@@ -94,7 +94,8 @@ def _with_numbers(chunk: Chunk, data: Data, encoder: Encoder) -> pl.DataFrame:
     raw = raw.drop(SOURCE, LINE)
     own = set(map(column_name, raw.columns))
     raw = raw.hstack([column for column in rows if column.name not in own and not column.name.startswith("_")])
-    numbers = {field.name: encoder.numbers(rows, field) for field in encoder.fields if field.kind == "numeric"}
+    numeric = [field for field in encoder.fields if field.kind == "numeric" and field.name in rows.columns]
+    numbers = {field.name: encoder.numbers(rows, field) for field in numeric}
     for name, target in ((data.label, LABEL), (data.rating, RATING), (data.weight, WEIGHT)):
         if name:  # by way of its text, a rating of 3.7 does not become 3.70000005
             numbers[name] = rows[target].cast(pl.String).cast(pl.Float64) if target == RATING else rows[target]

@@ -45,7 +45,11 @@ def explain(predict: Predict, fields_read: int, valid: Part, encoder: Encoder, m
         for name in measured
     }
     titles = _titles(layout)
-    worth = {titles[name]: lost[name] for name in sorted(lost, key=lambda name: -lost[name]) if not math.isnan(whole)}
+    worth = {
+        titles.get(name, name): lost[name]
+        for name in sorted(lost, key=lambda name: -lost[name])
+        if not math.isnan(whole)
+    }
     weak = weak_segments(task, outcomes, predicted, batch, valid, encoder, titles)
     return Explanation(len(rows), worth, len(names) - len(measured), weak)
 
@@ -74,12 +78,11 @@ def _most_moving(predict: Predict, few: Batch, layout: Layout, names: dict[str, 
 
 
 def _fields_of_each_column(encoder: Encoder, fields_read: int) -> dict[str, Array]:
-    """A column may enter as two fields, and the history of a key goes with each of its columns."""
+    """A column may enter as two fields, and its history goes with it. A cross's history stands alone."""
     history = encoder.history
     keys = iter([key for key, own in zip(history.keys, history.features, strict=True) for _ in own] if history else [])
-    sources = [next(keys) if field.history else (field.name,) for field in encoder.fields]
-    names = (field.name for field in encoder.fields[:fields_read] if not field.history)
-    return {name: np.array([name in own for own in sources]) for name in names}
+    owners = np.array([" x ".join(next(keys)) if field.history else field.name for field in encoder.fields])
+    return {str(name): owners == name for name in owners[:fields_read]}
 
 
 def _titles(layout: Layout) -> dict[str, str]:
