@@ -113,3 +113,9 @@ def test_a_sample_keeps_rare_clicks_and_whole_users():
     assert drawn.truth.sum() == outcomes.truth.sum() and drawn.mean(drawn.truth) == pytest.approx(0.002, rel=0.2)
     _, drawn = explanation._sample(CLICK, USER_AUC, outcomes, 4000, rng)
     assert np.unique(drawn.user[drawn.truth == 0], return_counts=True)[1].min() > 15
+
+
+def test_the_history_of_a_cross_is_credited_to_the_column_that_matters():
+    crosses = "data.history.keys=[[site,device],[price,device],[tags,noise]]"
+    found = explained(known_log(), "crossed", "+data.fields.tags=multi", crosses)()
+    assert list(found.worth)[:3] == ["site", "price", "ad"] and abs(found.worth["noise"]) < 0.002

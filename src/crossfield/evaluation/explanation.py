@@ -8,6 +8,8 @@ import numpy as np
 
 from crossfield.data.dataset import Part
 from crossfield.data.features.encoder import Encoder
+from crossfield.data.hashing import combined, mixed
+from crossfield.data.history.feature import find
 from crossfield.evaluation.weak_segments import Segment, weak_segments
 from crossfield.schema import Array, Batch, Layout
 from crossfield.tasks.base import Task
@@ -35,21 +37,17 @@ def explain(predict: Predict, fields_read: int, valid: Part, encoder: Encoder, m
     rows, outcomes = _sample(task, metric, task.outcomes(valid), min(_MOST_ROWS, _MOST_IDS // valid.ids_per_row), rng)
     batch = valid.batch()[rows]
     predicted, order = predict(batch), rng.permutation(len(rows))
-    names = _fields_of_each_column(encoder, fields_read)
+    names = list(dict.fromkeys(field.name for field in encoder.fields[:fields_read] if not field.history))
     measured = (
-        list(names) if len(names) <= MOST_FIELDS else _most_moving(predict, batch[order[:_GLANCE_ROWS]], layout, names)
+        names if len(names) <= MOST_FIELDS else _most_moving(predict, batch[order[:_GLANCE_ROWS]], encoder, names)
     )
-    whole, shuffled = metric.measure(outcomes, predicted), batch[order]
+    whole = metric.measure(outcomes, predicted)
     lost = {
-        name: metric.sign * (whole - metric.measure(outcomes, predict(batch.mixed(shuffled, names[name], layout))))
+        name: metric.sign * (whole - metric.measure(outcomes, predict(_shuffled(batch, encoder, name, order))))
         for name in measured
     }
     titles = _titles(layout)
-    worth = {
-        titles.get(name, name): lost[name]
-        for name in sorted(lost, key=lambda name: -lost[name])
-        if not math.isnan(whole)
-    }
+    worth = {titles[name]: lost[name] for name in sorted(lost, key=lambda name: -lost[name]) if not math.isnan(whole)}
     weak = weak_segments(task, outcomes, predicted, batch, valid, encoder, titles)
     return Explanation(len(rows), worth, len(names) - len(measured), weak)
 
@@ -70,19 +68,35 @@ def _sample(
     return rows, replace(outcomes[rows], weight=outcomes.weights[rows] / chance[rows])
 
 
-def _most_moving(predict: Predict, few: Batch, layout: Layout, names: dict[str, Array]) -> list[str]:
+def _most_moving(predict: Predict, few: Batch, encoder: Encoder, names: list[str]) -> list[str]:
     """How far predictions move needs no outcomes, so a few rows show it."""
-    predicted, shuffled = predict(few), few[np.roll(np.arange(len(few)), 1)]
-    moved = {name: np.abs(predict(few.mixed(shuffled, names[name], layout)) - predicted).mean() for name in names}
+    predicted, order = predict(few), np.roll(np.arange(len(few)), 1)
+    moved = {name: np.abs(predict(_shuffled(few, encoder, name, order)) - predicted).mean() for name in names}
     return sorted(names, key=lambda name: -moved[name])[:MOST_FIELDS]
 
 
-def _fields_of_each_column(encoder: Encoder, fields_read: int) -> dict[str, Array]:
-    """A column may enter as two fields, and its history goes with it. A cross's history stands alone."""
-    history = encoder.history
+def _shuffled(batch: Batch, encoder: Encoder, name: str, order: Array) -> Batch:
+    """With a column taken from other rows. It may enter as two fields, and its history goes with it."""
+    history, layout = encoder.history, encoder.layout
     keys = iter([key for key, own in zip(history.keys, history.features, strict=True) for _ in own] if history else [])
-    owners = np.array([" x ".join(next(keys)) if field.history else field.name for field in encoder.fields])
-    return {str(name): owners == name for name in owners[:fields_read]}
+    sources = [next(keys) if field.history else (field.name,) for field in encoder.fields]
+    shuffled = batch.mixed(batch[order], np.array([own == (name,) for own in sources]), layout)
+    # A cross takes the history of the first row that has its new combination, if one does.
+    for cross in dict.fromkeys(own for own in sources if name in own and len(own) > 1):
+        present, wanted = (_combinations(rows, layout, cross) for rows in (batch, shuffled))
+        values, first = np.unique(present, return_index=True)
+        place = find(values, wanted)
+        donors = batch[np.where(place >= 0, first[place], order)]
+        shuffled = shuffled.mixed(donors, np.array([own == cross for own in sources]), layout)
+    return shuffled
+
+
+def _combinations(batch: Batch, layout: Layout, columns: tuple[str, ...]) -> Array:
+    """A hash of each row's ids in these columns."""
+    padded = batch.padded()
+    starts = layout.slot_starts(padded.shape[1])
+    fields = [n for n, name in enumerate(layout.names) if name in columns]
+    return combined([mixed(padded[:, starts[n] : starts[n + 1]]).sum(1) for n in fields])
 
 
 def _titles(layout: Layout) -> dict[str, str]:
