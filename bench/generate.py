@@ -22,6 +22,7 @@ SHAPES = {
     "wide": WIDE,
     "wide10": tuple(10 * size for size in WIDE),
     "narrow": (6_040, 3_706, 2_923, 301, 21, 7, 2),
+    "narrow2": (6_040, 3_706, 2, 7, 21, 3_439, 80),
 }
 # Whole logs: their rows, and the sizes of the user, the item and the other fields.
 LOGS = {
@@ -37,7 +38,7 @@ CRITEO_TOKENS = (
 CRITEO_COUNTS = 13
 
 
-def clicks(folder: Path | str, shape: str, rows: int, seed: int = 0) -> None:
+def clicks(folder: Path | str, shape: str, rows: int, held_out: int, timed: bool = False, seed: int = 0) -> None:
     """Write `rows` training rows, validation and test rows beyond those, and `sizes.json` ({field: size})."""
     sizes = {f"f{field}": size for field, size in enumerate(SHAPES[shape])}
     folder = Path(folder)
@@ -52,9 +53,10 @@ def clicks(folder: Path | str, shape: str, rows: int, seed: int = 0) -> None:
         fields = {name: ids[name][rank] for name, rank in zip(sizes, ranks, strict=True)}
         return pl.DataFrame({"click": signal.labels(rng, ranks), **fields})
 
-    held_out = max(1, min(rows // 10, 20_000))
-    for split, total in (("train", rows), ("valid", held_out), ("test", held_out)):
-        pl.concat(chunk(count) for count in _chunks(total)).write_parquet(folder / f"{split}.parquet")
+    for split, start, total in (("train", 0, rows), ("valid", rows, held_out), ("test", rows + held_out, held_out)):
+        frame = pl.concat(chunk(count) for count in _chunks(total))
+        times = {"time": 10**9 + start + np.arange(total)} if timed else {}
+        frame.with_columns(**times).write_parquet(folder / f"{split}.parquet")
     (folder / "sizes.json").write_text(json.dumps(sizes))
 
 
@@ -109,6 +111,20 @@ def ratings(folder: Path | str, rows: int, seed: int = 0) -> None:
     frame.head(rows).write_parquet(folder / "train.parquet")
     frame.slice(rows, held_out).write_parquet(folder / "valid.parquet")
     frame.tail(held_out).write_parquet(folder / "test.parquet")
+
+
+def skewed_ratings(folder: Path, seed: int = 0) -> None:
+    """Write 10M ratings by 70,000 users of 10,000 items, with a longer tail of each than `ratings` has."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(seed)
+    users, items = (rng.permutation(size).astype(np.int32) for size in (70_000, 10_000))
+    for split, rows in (("train", 10_000_000), ("valid", 2_000), ("test", 2_000)):
+        user, item = (
+            ids[(len(ids) * rng.random(rows) ** power).astype(int)] for ids, power in ((users, 1.5), (items, 3))
+        )
+        score = 3.5 + 0.4 * (np.sin(user) + np.cos(item)) + 0.7 * np.sin(user + item)
+        rating = np.clip(np.round(2 * rng.normal(score, 0.7)) / 2, 0.5, 5).astype(np.float32)
+        pl.DataFrame({"user": user, "item": item, "rating": rating}).write_parquet(folder / f"{split}.parquet")
 
 
 def criteo_text(path: Path | str, rows: int, seed: int = 0) -> None:

@@ -12,8 +12,12 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 WORK = Path(tempfile.gettempdir()) / "crossfield-bench"  # outside the project, so that its runs stay apart
+PEERS = HERE.parent / ".venv-peers" / "bin" / "python"
+# Both sides get the same allocator settings, which keep large temporaries from being mapped anew at each step.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
 
 Figures = dict[str, Any]
+Lines = dict[str, tuple[float, float]]  # for each line of the table, ours and the other side's
 
 
 def call(*command: Any, env: dict[str, str] | None = None, cwd: Path = WORK) -> str:
@@ -41,6 +45,15 @@ def made(name: str, make: Callable[[Path], None]) -> Path:
 
 def last_line(output: str) -> Figures:
     return json.loads(output.splitlines()[-1])
+
+
+def ours(*arguments: Any, env: dict[str, str] | None = None) -> Figures:
+    return last_line(call(sys.executable, HERE / "ours.py", *arguments, env=env))
+
+
+def peer(name: str, *arguments: Any, env: dict[str, str] | None = None) -> Figures:
+    script = HERE / "peers" / f"{name}.py"
+    return last_line(call(PEERS, script, *arguments, "--threads", os.cpu_count(), env=env))
 
 
 def shown(value: float) -> str:

@@ -1,5 +1,6 @@
 """crossfield's side of the benchmarks. Each job runs in a process of its own and prints one line of JSON."""
 
+import hashlib
 import json
 import sys
 import time
@@ -43,6 +44,7 @@ def train(folder: str, *overrides: str) -> Figures:
         "first_epoch_seconds": stepped[0],
         "curve": [[end, epoch.get("valid_rmse")] for end, epoch in zip(ended, record["history"], strict=True)],
         "precision": "bfloat16" if tags.get("precision") == "bf16-mixed" else "float32",
+        "weights": hashlib.sha256((result.out / "model" / "weights.safetensors").read_bytes()).hexdigest(),
         "out": str(result.out),
     }
 

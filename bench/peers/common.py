@@ -10,7 +10,7 @@ from pathlib import Path
 EMBEDDING_DIM = 16
 FACTORS = 64
 # Hidden layers and batch size.
-NETWORKS = {"wide": ([400, 400, 400], 4096), "wide10": ([400, 400, 400], 4096), "narrow": ([128, 64], 1024)}
+NETWORKS = {"wide": ([400, 400, 400], 4096), "narrow": ([128, 64], 1024)}
 
 
 def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:

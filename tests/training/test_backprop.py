@@ -103,10 +103,61 @@ def test_a_step_off_the_cpu_never_reads_a_value_back(log, model):
     assert f.grad.is_meta and solver.rows.state.is_meta
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_agrees_with_the_cpu(log):
-    cpu, gpu = (train(log, "model.dropout=0", f"trainer.accelerator={device}") for device in ("cpu", "cuda"))
-    assert gpu.metrics["valid"]["log_loss"] == pytest.approx(cpu.metrics["valid"]["log_loss"], abs=2e-3)
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+NETWORKS = ["lr", "fm", "fnn", "ipnn", "opnn", "pnn_star", "deepfm", "dcnv2", "finalmlp", "din"]
+
+
+def weighted_job(device, *overrides):
+    """With history, lists and weights."""
+    make_log().with_columns(w=np.random.default_rng(0).choice([0.2, 1, 3], 4000)).write_csv("weighted.csv")
+    settings = (
+        "data.history=true",
+        "data.weight=w",
+        "fit.epochs=3",
+        "fit.patience=null",
+        f"trainer.accelerator={device}",
+    )
+    return Job(compose.run_settings(table("weighted.csv", *ROLES, *settings, *overrides)), tracked=False)
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", [32, "bf16-mixed"])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_cuda_agrees_with_the_cpu(name, precision):
+    """The CPU trains in float32. Rounding differences grow as training goes on, so the models are only close."""
+    cpu = weighted_job("cpu", f"model={name}", "fit.refit=true", "trainer.precision=32").train()
+    gpu = weighted_job("cuda", f"model={name}", "fit.refit=true", f"trainer.precision={precision}").train()
+    assert gpu.metrics["valid"]["log_loss"] == pytest.approx(cpu.metrics["valid"]["log_loss"], abs=5e-3)
+    for kept in ("model", "refit"):
+        first, second = (crossfield.load(run.out / kept).predict(make_log())["click_probability"] for run in (cpu, gpu))
+        assert (first - second).abs().mean() < 0.02
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", NETWORKS)
+def test_cuda_resumes_exactly_and_replays_change_nothing(name, monkeypatch):
+    job = weighted_job("cuda", f"model={name}", *(["model.dropout=0.1"] if name in ("ipnn", "finalmlp") else []))
+
+    def state(listener=lambda _: None):
+        found = job.fitting().fit(listener)[1].best_state
+        job.tidy()
+        return found
+
+    whole = state()
+    with pytest.raises(ZeroDivisionError):
+        state(lambda history: 0 / (2 - len(history)))
+    torch.testing.assert_close(state(), whole, atol=0, rtol=0)
+    monkeypatch.setattr(backprop, "Replay", lambda step: step)
+    torch.testing.assert_close(state(), whole, atol=0, rtol=0)
+
+
+@needs_cuda
+def test_cuda_continues_a_model_as_the_cpu_does(tmp_path):
+    weighted_job("cpu", f"out={tmp_path}").train()
+    make_log(6000)[4000:].with_columns(pl.col("time") + 10**8, w=1).write_csv("later.csv")
+    jobs = (weighted_job(device, "data.path=later.csv", f"fit.start={tmp_path}") for device in ("cpu", "cuda"))
+    cpu, gpu = (job.train().metrics["valid"]["log_loss"] for job in jobs)
+    assert gpu == pytest.approx(cpu, abs=2e-3)
 
 
 def test_a_refit_keeps_the_batch_size_that_its_epochs_were_chosen_with(tmp_path, monkeypatch):

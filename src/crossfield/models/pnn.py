@@ -1,5 +1,6 @@
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 from crossfield.models import products
@@ -18,6 +19,8 @@ class PNN(Network):
     fields, so more than `product_fields` of them are first mixed into that many, and history enters `l_z` alone.
     """
 
+    multiplied: Tensor | None
+
     def __init__(
         self,
         layout: Layout,
@@ -34,8 +37,8 @@ class PNN(Network):
         self.l_z = Linear(layout.fields * dim, hidden[0])
         self.forms = [form for form in ([product] if isinstance(product, str) else product) if form != "none"]
         own = [n for n in range(layout.fields) if n not in layout.history]
-        self.multiplied = own if 1 < len(own) < layout.fields else None
-        count = len(self.multiplied or layout.sizes)
+        count = len(own) if len(own) > 1 else layout.fields
+        self.register_buffer("multiplied", torch.tensor(own) if count < layout.fields else None, persistent=False)
         fields = min(count, product_fields or count)
         self.l_p = nn.ModuleList(products.build(form, fields, dim, hidden[0], rank) for form in self.forms)
         self.mix = products.Mix(count, fields) if self.l_p and fields < count else None
@@ -47,8 +50,8 @@ class PNN(Network):
 
     def score(self, f: Tensor) -> Tensor:
         first = self.l_z(f.flatten(1))
-        if self.multiplied:
-            f = f[:, self.multiplied]
+        if self.multiplied is not None:
+            f = f.index_select(1, self.multiplied)
         if self.mix is not None:
             f = self.mix(f)
         for l_p in self.l_p:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import accumulate, islice, pairwise, repeat
+from itertools import accumulate, islice, pairwise
 from typing import cast
 
 import numpy as np
@@ -22,12 +22,13 @@ from crossfield.training.batches import Forgetting, default_batch_size, shuffled
 from crossfield.training.learner import Problem
 from crossfield.training.lightning import LightningLearner
 from crossfield.training.precision import uses_bf16
-from crossfield.training.rows import Lookup, RowOptimizer
+from crossfield.training.replay import Replay
+from crossfield.training.rows import Lookup, RowOptimizer, Steps
 
-Step = tuple[Tensor, Tensor, Tensor | None]  # ids, labels and weights
+Step = tuple[Tensor, ...]  # ids, labels and any weights
 _BATCHES_AT_ONCE = 16
 _CATCH_UP = 2  # a continued run has few steps in which to learn its new ids, so its table moves this much faster
-_BATCHES_FOR_STATISTICS = 50
+_ROWS_FOR_STATISTICS = 12_800
 
 
 class Backprop(LightningLearner):
@@ -35,6 +36,7 @@ class Backprop(LightningLearner):
 
     tasks = ("click",)
     distributed = continues = True
+    steps_on_device: Tensor
 
     def __init__(
         self,
@@ -62,8 +64,11 @@ class Backprop(LightningLearner):
         self.model, self.lr, self.weight_decay, self.average = model, lr, weight_decay, average
         self.automatic_optimization = False
         self.dense = [weights for weights in model.parameters() if weights.requires_grad]
-        on_cpu = self.runner.strategy.root_device.type == "cpu"
-        self.bf16 = uses_bf16(str(problem.trainer.get("precision", 32)), model, on_cpu)
+        device = self.runner.strategy.root_device.type
+        # A user's own network may do in Python what a replay would skip.
+        built_in = type(model).__module__.startswith("crossfield.")
+        self.replayed = device == "cuda" and self.runner.world_size == 1 and built_in
+        self.bf16 = uses_bf16(str(problem.trainer.get("precision", 32)), model, device == "cpu")
         self.precision = "bf16-mixed" if self.bf16 else "32"
         keep_freed_memory()
         self.offset = math.log(problem.negative_rate)
@@ -90,6 +95,7 @@ class Backprop(LightningLearner):
         self.smoothing = smoothing.Smoothing(model.layout, counts, smooth) if smooth and model.layout.numeric else None
 
         self.steps = self.averaged_steps = 0
+        self.register_buffer("steps_on_device", torch.zeros(()), persistent=False)
         self.means = nn.ParameterList(nn.Parameter(p.detach().clone(), requires_grad=False) for p in model.parameters())
         # Averaging reads the whole table, so a larger table is read less often, at the same cost for each step.
         self.average_every = max(8, math.ceil(2 * len(penalty) / (self.batch_size * model.layout.fields)))
@@ -114,13 +120,13 @@ class Backprop(LightningLearner):
 
     def _lookup(self, ids: Tensor) -> Tensor:
         ids = ids.to(torch.int32).contiguous()
-        f = self.rows.lookup(self.model.table, ids, self.steps).requires_grad_()
+        f = self.rows.lookup(self.model.table, ids, self._now(ids)).requires_grad_()
         self.looked_up.append((ids, f))
         return f if self.anchor is None else f + self.anchor(ids)
 
     def _lookup_items(self, ids: Tensor) -> Tensor:
         flat = ids.to(torch.int32).flatten()
-        rows = (self.model.table[flat] * self.rows.shrinkage(self.steps, flat)).requires_grad_()
+        rows = (self.model.table[flat] * self.rows.shrinkage(self._now(ids), flat)).requires_grad_()
         self.items_looked_up.append((flat, rows))
         return (rows if self.anchor is None else rows + self.anchor.table[flat]).unflatten(0, ids.shape)
 
@@ -129,7 +135,7 @@ class Backprop(LightningLearner):
             {"params": [p for p in self.dense if p.ndim > 1], "weight_decay": self.weight_decay},
             {"params": [p for p in self.dense if p.ndim <= 1], "weight_decay": 0},
         ]
-        return torch.optim.AdamW(groups, lr=self.lr, fused=True)
+        return torch.optim.AdamW(groups, lr=self.lr, fused=True, capturable=self.replayed)
 
     def batches(self) -> Iterator[list[Step]]:
         """A Lightning step costs a third of a small batch, so it takes several, unless the trainer counts them."""
@@ -150,12 +156,10 @@ class Backprop(LightningLearner):
         for rows, positions in buffers:
             self.forgetting(rows, own)
             steps = min(math.ceil(len(rows) * ranks / self.batch_size), len(rows))
-            labels = self._column("label", positions).tensor_split(steps)
-            weights = (
-                self._column("weight", positions).tensor_split(steps) if "weight" in problem.train else repeat(None)
-            )
-            cuts = pairwise(accumulate(map(len, labels), initial=0))
-            batches = zip((self._ids(rows[start:end]) for start, end in cuts), labels, weights, strict=False)
+            names = ("label", "weight") if "weight" in problem.train else ("label",)
+            columns = [self._column(name, positions).tensor_split(steps) for name in names]
+            cuts = pairwise(accumulate(map(len, columns[0]), initial=0))
+            batches = zip((self._ids(rows[start:end]) for start, end in cuts), *columns, strict=False)
             while some := list(islice(batches, at_once)):
                 yield some
 
@@ -165,6 +169,8 @@ class Backprop(LightningLearner):
     def _ids(self, rows: Batch) -> Tensor:
         """Padded to the longest list of the batch, on any rank."""
         width = int(rows.lengths.max(initial=1))
+        if self.replayed:  # each shape is recorded apart, so keep them few
+            width = 1 << (width - 1).bit_length()
         if self.trainer.world_size > 1 and self.model.layout.multi:
             width = int(self.trainer.strategy.all_gather(torch.tensor(width, device=self.device)).max())
         return torch.from_numpy(self.model.inputs(rows, width)).to(self.device, non_blocking=True)
@@ -172,27 +178,39 @@ class Backprop(LightningLearner):
     def transfer_batch_to_device(self, batch: list[Step], *_: object) -> list[Step]:
         return batch  # it is there already
 
+    def on_train_start(self) -> None:
+        self.replay = Replay(self._step) if self.replayed else None
+
     def training_step(self, batches: list[Step]) -> None:
-        model, counted = self.model, cast(LightningOptimizer, self.optimizers())
-        for number, (ids, labels, row_weights) in enumerate(batches, 1):
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-                logits = model(ids)
-            loss = functional.binary_cross_entropy_with_logits(logits.float(), labels, row_weights)
-            self.losses.append(loss.detach())
-            if self.trainer.world_size == 1:
-                loss.backward()
-            else:
-                self.manual_backward(loss)  # DDP averages the dense gradients
-            items = self._gradients(self.items_looked_up) if self.items_looked_up else None
-            self.rows.step(model.table, *self._gradients(self.looked_up), self.steps, items)
-            (counted if number == len(batches) else counted.optimizer).step()
-            for weights in self.dense:
-                weights.grad = None
+        model = self.model
+        for batch in batches:
+            if not model.table.is_cpu:
+                self.steps_on_device.fill_(self.steps)
+            self.losses.append((self.replay or self._step)(*batch))
             self.steps += 1
             if self.smoothing and self.steps % smoothing.EVERY == 0:
                 self.smoothing(model.table)
             if self.average and self.steps % self.average_every == 0:
                 self._update_means()
+        cast(LightningOptimizer, self.optimizers()).step()  # no gradients are left, so Lightning only counts it
+
+    def _step(self, ids: Tensor, labels: Tensor, row_weights: Tensor | None = None) -> Tensor:
+        with torch.autocast(ids.device.type, torch.bfloat16, enabled=self.bf16):
+            logits = self.model(ids)
+        loss = functional.binary_cross_entropy_with_logits(logits.float(), labels, row_weights)
+        if self.trainer.world_size == 1:
+            loss.backward()
+        else:
+            self.manual_backward(loss)  # DDP averages the dense gradients
+        items = self._gradients(self.items_looked_up) if self.items_looked_up else None
+        self.rows.step(self.model.table, *self._gradients(self.looked_up), self._now(ids), items)
+        self.trainer.optimizers[0].step()
+        for weights in self.dense:
+            weights.grad = None
+        return loss.detach()
+
+    def _now(self, ids: Tensor) -> Steps:
+        return self.steps if ids.is_cpu else self.steps_on_device
 
     def _gradients(self, looked_up: list[Lookup]) -> Lookup:
         """The ids and their gradients. Every rank gets those of all ranks, so that the tables stay the same."""
@@ -236,8 +254,9 @@ class Backprop(LightningLearner):
 
     def _sample_batches(self) -> Iterator[Tensor]:
         train, rng = self.problem.train, np.random.default_rng(self.problem.seed)
-        for _ in range(_BATCHES_FOR_STATISTICS):
-            rows = train.batch()[rng.integers(len(train), size=max(self.batch_size, 256))]
+        size = max(self.batch_size, 256)
+        for _ in range(math.ceil(_ROWS_FOR_STATISTICS / size)):
+            rows = train.batch()[rng.integers(len(train), size=size)]
             yield torch.tensor(self.model.inputs(rows), device=self.device)
 
     def get_extra_state(self) -> tuple[int, int]:

@@ -5,6 +5,8 @@ It is Adam without momentum, with one second moment for each row. L2 shrinks eve
 that it has missed is one exponential, applied whenever the row is read.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,7 @@ from crossfield.models.base import pool
 from crossfield.schema import Array, Layout
 
 Lookup = tuple[Tensor, Tensor]  # ids, and their embeddings or the gradient of those
+Steps = int | Tensor  # how many were taken; a tensor off the CPU, where a recorded step must see it change
 
 
 class RowOptimizer(nn.Module):
@@ -35,42 +38,42 @@ class RowOptimizer(nn.Module):
         self._fields = np.concatenate([by_size[thread::threads] for thread in range(threads)])
         match_torch_threads()
 
-    def shrinkage(self, steps: int, ids: Tensor | slice = slice(None)) -> Tensor:
+    def shrinkage(self, steps: Steps, ids: Tensor | slice = slice(None)) -> Tensor:
         """What each stored row must be multiplied by, after `steps` steps."""
         state = self.state[ids]
         return (state[..., DECAY] * (state[..., LAST] - steps)).clamp_(min=-MOST_DECAY).exp_().unsqueeze(-1)
 
-    def lookup(self, table: Tensor, ids: Tensor, steps: int) -> Tensor:
+    def lookup(self, table: Tensor, ids: Tensor, steps: Steps) -> Tensor:
         """Field embeddings [batch, fields, width] after `steps` steps."""
         if not table.is_cpu:
             return self.lookup_with_tensors(table, ids, steps)
         f = torch.empty(len(ids), self.layout.fields, table.shape[1])
-        row_kernels.lookup(table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), steps, f.numpy())
+        row_kernels.lookup(table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), int(steps), f.numpy())
         return f
 
-    def step(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: int, items: Lookup | None = None) -> None:
+    def step(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: Steps, items: Lookup | None = None) -> None:
         """Takes step number `steps + 1`, given the gradient of what `lookup` returned, and that of any more `items`."""
         if not table.is_cpu:
             return self.step_with_tensors(table, ids, gradient, steps, items)
         arrays = table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), gradient.contiguous().numpy()
         fields = self._fields if items is None else self._fields[self._fields != self.layout.item]
-        row_kernels.step(*arrays, fields, self._position, steps, self.lr)
+        row_kernels.step(*arrays, fields, self._position, int(steps), self.lr)
         if items is not None:  # they share the item field's rows, so all their gradients make one step
             ids, gradient = (
                 torch.cat([own[:, self.layout.item], more]).unsqueeze(1)
                 for own, more in zip((ids, gradient), items, strict=True)
             )
             arrays = table.numpy(), self.state.numpy(), ids.numpy(), np.arange(2), gradient.numpy()
-            row_kernels.step(*arrays, np.arange(1), self._position, steps, self.lr)
+            row_kernels.step(*arrays, np.arange(1), self._position, int(steps), self.lr)
 
     def _starts(self, ids: Tensor) -> Array:
         return np.array(self.layout.slot_starts(ids.shape[1]))
 
-    def lookup_with_tensors(self, table: Tensor, ids: Tensor, steps: int) -> Tensor:
+    def lookup_with_tensors(self, table: Tensor, ids: Tensor, steps: Steps) -> Tensor:
         return pool(table[ids] * self.shrinkage(steps, ids), ids, self.layout)
 
     def step_with_tensors(
-        self, table: Tensor, ids: Tensor, gradient: Tensor, steps: int, items: Lookup | None = None
+        self, table: Tensor, ids: Tensor, gradient: Tensor, steps: Steps, items: Lookup | None = None
     ) -> None:
         single, multi = self.layout.single, self.layout.multi
         if multi:  # padding repeats its field's first value, with no gradient
@@ -88,9 +91,10 @@ class RowOptimizer(nn.Module):
         self._sums.index_fill_(0, ids, 0)
         w, state = table[ids] * self.shrinkage(steps, ids), self.state[ids]
         moment, _, last, penalty = state.unbind(1)
-        moment = moment * BETA ** (steps + 1 - last) + (1 - BETA) * g.square().mean(1)
-        spread = (moment / (1 - BETA ** (steps + 1))).sqrt() + penalty * w.square().mean(1).sqrt()
+        now = torch.ones_like(last) + steps
+        moment = moment * (math.log(BETA) * (now - last)).exp() + (1 - BETA) * g.square().mean(1)
+        spread = (moment / -(math.log(BETA) * now).expm1()).sqrt() + penalty * w.square().mean(1).sqrt()
         rate = self.lr / (spread + EPSILON)
         decay = (rate * penalty).clamp(max=MOST_DECAY)
         table[ids] = (w - rate.unsqueeze(1) * g) * (-decay).exp().unsqueeze(1)
-        self.state[ids] = torch.stack([moment, decay, torch.full_like(last, steps + 1), penalty], dim=1)
+        self.state[ids] = torch.stack([moment, decay, now, penalty], dim=1)
