@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, Literal, Self
 
@@ -18,6 +19,7 @@ FALLBACK = 0  # the row, within each field, of rare and unseen values
 PADDING = -1  # fills the unused slots of a multi-valued field
 
 
+@lru_cache(4096)
 def column_name(header: str) -> str:
     """The name that a column goes by, whatever the case and spacing of its header."""
     return re.sub(r"[\s_\ufeff]+", "_", header).strip("_").casefold()

@@ -1,25 +1,25 @@
 """Hashes that are the same in every version, machine and file format. Saved models hold them."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
+from crossfield.data import compiled
 from crossfield.data.reading import cells
+from crossfield.data.reading.cells import Texts
 from crossfield.schema import Array
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_ONES = 0xFFFFFFFF
+_CRC_TABLE = np.array([zlib.crc32(bytes([byte]), _ONES) ^ _ONES for byte in range(256)], np.uint64)
 
 
 def mixed(values: Array) -> Array:
     """SplitMix64's output for each value."""
-    x = values.astype(np.uint64) + _GOLDEN
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x ^= x >> np.uint64(shift)
-        x *= np.uint64(factor)
-    return x ^ (x >> np.uint64(31))
+    return combined([values])
 
 
 def float_bits(values: Array) -> Array:
@@ -32,7 +32,7 @@ def combined(columns: Sequence[Array]) -> Array:
     """One hash for each row of these columns of whole numbers."""
     total = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        total = mixed(total + column.astype(np.uint64))
+        compiled.encoding().add_and_mix(total, column.astype(np.uint64))
     return total
 
 
@@ -41,19 +41,24 @@ def uniform(values: Array) -> Array:
     return mixed(values) / 2.0**64
 
 
-def text_checksums(values: pl.Series, canonical: bool = True) -> Array:
+def text_checksums(values: Texts, canonical: bool = True) -> Array:
     """CRC-32, because it is the same in every version, machine and language."""
-    return _hash_each(values, zlib.crc32, np.uint32, canonical)
+    return compiled.encoding().checksums(*_bytes(values, canonical), _CRC_TABLE, False).astype(np.uint32)
 
 
-def text_hashes(values: pl.Series) -> Array:
+def text_hashes(values: Texts) -> Array:
     """Of 64 bits, for where no two of millions of values may meet."""
-    return _hash_each(values, lambda text: zlib.crc32(text) << 32 | zlib.crc32(text[::-1]), np.uint64, canonical=True)
+    return compiled.encoding().checksums(*_bytes(values, canonical=True), _CRC_TABLE, True)
 
 
-def _hash_each(values: pl.Series, function: Callable[[bytes], int], dtype: type, canonical: bool) -> Array:
-    values = cells.canonical(values) if canonical else values
-    binary = values.fill_null("").str.strip_suffix(".0").cast(pl.Binary)
-    texts = binary.to_arrow().cast(pa.large_binary()).dictionary_encode()
-    sums: Array = np.fromiter(map(function, pl.Series(texts.dictionary).to_list()), dtype)
-    return sums[pl.Series(texts.indices).to_numpy()]  # Arrow's own conversion imports pandas
+def _bytes(values: Texts, canonical: bool) -> tuple[Array, Array]:
+    """The texts one after another, and where each begins and the last ends. Both are read-only."""
+    if isinstance(values, list):
+        pieces = [value.encode() for value in values]
+        text, bounds, first = b"".join(pieces), array("q", accumulate(map(len, pieces), initial=0)), 0
+    else:
+        values = cells.canonical(values) if canonical else values
+        packed = (values.fill_null("") if values.has_nulls() else values).to_arrow().cast(pa.large_string())
+        (_, bounds, text), first = packed.buffers(), packed.offset
+    starts = np.frombuffer(memoryview(bounds).toreadonly(), np.int64, len(values) + 1, 8 * first)
+    return np.frombuffer(memoryview(text).toreadonly(), np.uint8), starts

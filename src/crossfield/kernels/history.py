@@ -5,6 +5,35 @@ from numba import njit
 
 from crossfield.schema import PADDING, Array
 
+COUNT, GAP = -1, -2  # the features that are no column of means
+
+
+@njit(cache=True, nogil=True)
+def find(values: Array, hashes: Array) -> Array:
+    """Each hash's position among the sorted, distinct values, or -1. Quickest where they are evenly spread."""
+    last, density = len(values) - 1, len(values) / 2.0**64
+    places = np.full(len(hashes), -1, np.int32)
+    if last < 0:
+        return places
+    # A hash's size says where it is, and each miss by how far. A pass for each guess lets the reads of memory overlap.
+    for n, own in enumerate(hashes):
+        places[n] = min(int(own * density), last)
+    for _ in range(3):
+        for n, own in enumerate(hashes):
+            places[n] = min(max(places[n] + round((float(own) - float(values[places[n]])) * density), 0), last)
+    for n, own in enumerate(hashes):
+        low = high = places[n]
+        step = 1
+        while low > 0 and values[low] > own:
+            low, step = max(low - step, 0), 2 * step
+        while high < last and values[high] < own:
+            high, step = min(high + step, last), 2 * step
+        while low < high:
+            middle = (low + high) >> 1
+            low, high = (middle + 1, high) if values[middle] < own else (low, middle)
+        places[n] = low if values[low] == own else -1
+    return places
+
 
 @njit(cache=True, nogil=True)
 def group_by_code(code: Array, codes: int) -> tuple[Array, Array]:
@@ -37,13 +66,40 @@ def running_means(starts: Array, moment: Array, value: Array, keep: float, prior
 
 
 @njit(cache=True, nogil=True)
-def count_before(starts: Array, moment: Array, code: Array, cutoff: Array) -> Array:
-    """For each query, how many events of its code have a moment below its cut-off. A code of -1 has none."""
-    counts = np.zeros(len(code), np.int32)
-    for query, own in enumerate(code):
+def before(starts: Array, moment: Array, code: Array, cutoff: Array) -> tuple[Array, Array]:
+    """For each query, how many events of its code have a moment below its cut-off, and where they end.
+
+    A code of -1 has none.
+    """
+    counts, ends = np.zeros(len(code), np.int32), np.zeros(len(code), np.int32)
+    for query, own in enumerate(code):  # apart, so that these reads of memory overlap
         if own >= 0:
-            counts[query] = np.searchsorted(moment[starts[own] : starts[own + 1]], cutoff[query])
-    return counts
+            ends[query], counts[query] = starts[own], starts[own + 1] - starts[own]
+    for query in range(len(code)):
+        first = end = np.int64(ends[query])
+        left = np.int64(counts[query])
+        while left:
+            half = left >> 1
+            end += (left - half) * (moment[np.uint64(end + half)] < cutoff[query])
+            left = half
+        counts[query], ends[query] = end - first, end
+    return counts, ends
+
+
+@njit(cache=True, nogil=True)
+def features(
+    kinds: Array, counts: Array, ends: Array, means: Array, moment: Array, times: Array, time: Array, out: Array
+) -> None:
+    """Fills `out` [kinds, queries] from the last event before each end. A kind is COUNT, GAP or a column of `means`."""
+    timeless = np.iinfo(np.int64).max
+    for n, kind in enumerate(kinds):
+        for query, count in enumerate(counts):
+            last = ends[query] - 1
+            if kind == GAP:
+                known = count and time[query] != timeless
+                out[n, query] = (time[query] - times[moment[last]]) / 1e6 if known else np.nan
+            else:
+                out[n, query] = count if kind == COUNT or not count else means[last, kind]
 
 
 @njit(cache=True, nogil=True)

@@ -39,21 +39,33 @@ class Predictor:
 
     def predict(self, rows: Any) -> Any:
         if isinstance(rows, list | tuple):
-            predicted = pl.DataFrame(self._predict_frame(_from_records(rows))).to_dicts() if rows else []
-            return [{**record, **added} for record, added in zip(rows, predicted, strict=True)]
-        columns = self._predict_frame(from_frame(rows))
+            require(all(isinstance(own, Mapping) for own in rows), "A list to predict must hold a dict for each row.")
+            predicted = [dict(record) for record in rows]
+            for name, values in self._predict(rows).items() if rows else ():
+                for record, value in zip(predicted, values.tolist(), strict=True):
+                    record[name] = value
+            return predicted
+        columns = self._predict(from_frame(rows))
+        if isinstance(rows, pl.DataFrame) and columns.keys().isdisjoint(rows.columns):  # much the quicker way
+            return rows.hstack([pl.Series(name, values) for name, values in columns.items()])
         return rows.with_columns(**columns) if isinstance(rows, pl.DataFrame | pl.LazyFrame) else rows.assign(**columns)
 
-    def _predict_frame(self, frame: pl.DataFrame) -> dict[str, Array]:
-        rows, unseen = numbered(frame, "row", 1), Counter[str]()
-        chunks = list(rows.iter_slices(CHUNK_ROWS)) or [rows]
-        predicted = [self.predict_clean(self.encoder.clean(chunk), unseen) for chunk in chunks]
-        # A server meets new ids all day, and one new user may fill a request. Any other field that matches nothing
-        # is a mistake of spelling.
-        del unseen[str(self.encoder.roles.user)]
-        if lost := Counter({name: count for name, count in unseen.items() if count >= rows.height >= _TELLING_ROWS}):
-            report_unseen(lost)
-        return {name: np.concatenate([chunk[name] for chunk in predicted]) for name in predicted[0]}
+    def _predict(self, rows: pl.DataFrame | Sequence[Any]) -> dict[str, Array]:
+        unseen = Counter[str]() if len(rows) >= _TELLING_ROWS else None
+        if (batch := self.encoder.encode_plain(rows, unseen)) is not None:
+            predicted = self.outputs(self.scores(batch))
+        else:
+            frame = numbered(rows if isinstance(rows, pl.DataFrame) else _from_records(rows), "row", 1)
+            chunks = list(frame.iter_slices(CHUNK_ROWS)) or [frame]
+            pieces = [self.predict_clean(self.encoder.clean(chunk), unseen) for chunk in chunks]
+            predicted = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        if unseen:
+            # A server meets new ids all day, and one new user may fill a request. Any other field that matches nothing
+            # is a mistake of spelling.
+            del unseen[str(self.encoder.roles.user)]
+            if lost := Counter({name: count for name, count in unseen.items() if count >= len(rows)}):
+                report_unseen(lost)
+        return predicted
 
     def predict_clean(self, rows: pl.DataFrame, unseen: Counter[str] | None = None) -> dict[str, Array]:
         return self.outputs(self.scores(self.encoder.encode(rows, unseen)))
@@ -64,7 +76,6 @@ class Predictor:
 
 
 def _from_records(records: Sequence[Any]) -> pl.DataFrame:
-    require(all(isinstance(record, Mapping) for record in records), "A list to predict must hold a dict for each row.")
     names = dict.fromkeys(name for record in records for name in record)
     return pl.DataFrame([from_objects(str(name), [record.get(name) for record in records]) for name in names])
 

@@ -2,31 +2,28 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-import numpy as np
 import polars as pl
 
+from crossfield.data.features.coding import Coder
+from crossfield.data.features.columns import CleanColumns, Columns, Spelling
 from crossfield.data.features.formulas import Formula, Input, derive
-from crossfield.data.features.lookup import Lookup
 from crossfield.data.features.numbers import EXACT, exact_numbers, read_numbers
-from crossfield.data.hashing import combined, mixed, text_checksums, text_hashes
-from crossfield.data.history.feature import AFTER_ALL, Answers, Feature, Key, Queries
+from crossfield.data.features.plain import NotPlainError, PlainColumns, PlainSide
+from crossfield.data.history.feature import Answers, Feature, Key, Queries
 from crossfield.data.history.storage import load_history, save_history
-from crossfield.data.parallel import for_each
-from crossfield.data.reading import cells, times
-from crossfield.data.reading.table import join_sides, require_columns
+from crossfield.data.reading import cells
+from crossfield.data.reading.table import Side, join_sides, require_columns
 from crossfield.errors import require
-from crossfield.schema import FALLBACK, PADDING, Array, Batch, Field, Json, Layout, column_name, spans
+from crossfield.schema import Array, Batch, Field, Json, Layout, column_name
 from crossfield.settings.checking import parse
 from crossfield.settings.data import Format, Roles
 from crossfield.system.files import read_json, write_json
-
-MAX_CELL_VALUES = 1_000
-_LARGEST = np.finfo(np.float32).max
 
 
 @dataclass(eq=False)
@@ -95,8 +92,20 @@ class Encoder:
         return {name: inputs.get(name, "a field of the model") for name in self.required_columns}
 
     @cached_property
-    def _lookups(self) -> dict[str, Lookup]:
-        return {name: Lookup(values) for name, values in self.vocabularies.items()}
+    def _coder(self) -> Coder:
+        return Coder(self.fields, self.layout, self.vocabularies, self.canonical_hashes)
+
+    @cached_property
+    def _sides(self) -> list[Side]:
+        return list(map(Side, self.sides.values()))
+
+    @cached_property
+    def _plain_sides(self) -> list[PlainSide]:
+        return list(map(PlainSide, self.sides.values()))
+
+    @property
+    def _spelling(self) -> Spelling:
+        return Spelling(self.roles.time, self.time_format, self._mark)
 
     def example(self) -> dict[str, str]:
         """A row that can be encoded."""
@@ -150,7 +159,7 @@ class Encoder:
             if name in headers and (values := exact_numbers(raw[headers[name]], mark)) is not None:
                 exact.append(values.alias(EXACT + name if name in needs_text else name))
         rows = cells.as_text(raw, wanted - {values.name for values in exact})
-        return derive(join_sides(rows.with_columns(exact), self.sides.values()), self.formulas)
+        return derive(join_sides(rows.hstack(exact), self._sides), self.formulas)
 
     def _mark(self, field: Field) -> str | None:
         """The decimal mark that decides a cell such as `1,234`."""
@@ -165,73 +174,33 @@ class Encoder:
 
         `past` replaces the look-up in the history, for rows that are a part of it.
         """
-        layout = self.layout
-        if rows.height and any(field.calendar for field in self.fields):
-            column = str(self.roles.time)
-            time = times.read_each(rows, column, self.time_format)
-            rows = rows.with_columns(times.calendar(time, f.calendar).alias(f.name) for f in self.fields if f.calendar)
-        lists = [bag(rows, field) for field in self.fields[layout.single :]]
-        lengths = np.array([cell.list.len() for cell in lists], np.int16).reshape(layout.multi, rows.height).T
-        # A field is filled at a time, so the arrays are transposed at the end.
-        ids = np.empty((layout.single, rows.height), np.int32)
-        numbers = np.empty((len(layout.numeric), rows.height), np.float32)
-        batch = Batch.packed(ids.T, numbers.T, lengths, np.empty(lengths.sum(), np.int32))
-        if rows.is_empty():
-            return batch
-        offsets, _ = layout.offsets, self._lookups  # built before the threads
-        past = past or (self.history.look_up(self.queries(rows, self.history.keys)) if self.history else None)
-        made = dict(zip((n for n, f in enumerate(self.fields) if f.history), past.numbers if past else (), strict=True))
+        with suppress(NotPlainError):
+            return self._encode(PlainColumns.of_clean(rows, self._spelling), unseen, past)
+        return self._encode(CleanColumns(rows, self._spelling), unseen, past)
 
-        def fill(number: int) -> None:
-            field, own = self.fields[number], number - layout.single
-            if field.kind == "numeric":
-                values = made[number] if field.history else self.numbers(rows, field).to_numpy()
-                numbers[layout.numeric.index(number)] = values.clip(-_LARGEST, _LARGEST)
-                codes = _buckets(values, field)
-            else:
-                codes = self.codes(lists[own].explode() if field.kind == "multi" else rows[field.name], field)
-                if unseen is not None and not field.hashed:
-                    unseen[field.name] += int((codes == FALLBACK).sum())
-            if field.kind == "multi":
-                batch.values[spans(batch.starts[:, own], lengths[:, own])] = offsets[number] + codes
-            else:
-                ids[number] = offsets[number] + codes
+    def encode_plain(self, raw: pl.DataFrame | Sequence[Any], unseen: Counter[str] | None = None) -> Batch | None:
+        """What `clean` and `encode` make of a frame or of records, if they are few and plain enough to skip `clean`."""
+        if self.formulas:
+            return None
+        try:
+            return self._encode(PlainColumns.of_raw(raw, self._spelling, self._plain_sides), unseen, None)
+        except NotPlainError:
+            return None
 
-        for_each(fill, range(layout.fields), rows.height)
-        recent = None
-        if past and layout.recent_items and layout.item is not None:
-            recent = np.where(past.recent_items == PADDING, PADDING, past.recent_items + np.int32(offsets[layout.item]))
-        return replace(batch, ids=np.ascontiguousarray(ids.T), numbers=np.ascontiguousarray(numbers.T), recent=recent)
+    def _encode(self, columns: Columns, unseen: Counter[str] | None, past: Answers | None) -> Batch:
+        if self.history and not past and columns.height:
+            past = self.history.look_up(self._coder.queries(columns, self.history.keys))
+        return self._coder.batch(columns, past, unseen)
 
     def queries(self, rows: pl.DataFrame, keys: list[Key]) -> Queries:
         """Clean rows, as a history asks for them."""
-        values = {name: self.identities(rows, name) for name in {name for key in keys for name in key}}
-        time = np.full(rows.height, AFTER_ALL)
-        if times.TIME in rows.columns:
-            time = rows[times.TIME].to_numpy()
-        elif self.roles.time in rows.columns and len(given := rows[str(self.roles.time)].is_not_null().arg_true()):
-            time[given] = times.read_each(rows[given], str(self.roles.time), self.time_format).to_numpy()
-        return Queries([combined([values[name] for name in key]) for key in keys], time)
+        return self._coder.queries(CleanColumns(rows, self._spelling), keys)
 
     def identities(self, rows: pl.DataFrame, name: str) -> Array:
-        """A number for each cell of a column, whatever the vocabulary holds. A number's is its bucket."""
-        field = min((field for field in self.fields if field.name == name), key=lambda field: field.kind == "numeric")
-        if field.kind == "numeric":
-            return _buckets(self.numbers(rows, field).to_numpy(), field)
-        lists = bag(rows, field) if field.kind == "multi" else None
-        values = rows[name] if lists is None else lists.explode()
-        hashes = text_hashes(values)
-        if lists is None:
-            return hashes
-        lengths = lists.list.len().to_numpy().astype(np.int64)
-        return np.add.reduceat(mixed(hashes), lengths.cumsum() - lengths)  # no list is empty
+        return self._coder.identities(CleanColumns(rows, self._spelling), name)
 
     def codes(self, values: pl.Series, field: Field) -> Array:
-        """Each text's row within a field of categories."""
-        if not field.hashed:
-            return self._lookups[field.name](values) + 1
-        sums = text_checksums(values, self.canonical_hashes)
-        return np.where(sums == 0, FALLBACK, 1 + sums % (field.size - 1))
+        return self._coder.codes(values, field)
 
     def save(self, folder: Path) -> None:
         description = {
@@ -274,14 +243,3 @@ class Encoder:
         spelling = saved["decimal"], saved["time_format"], saved.get("canonical_hashes", False)
         formulas = [Formula.from_json(formula) for formula in saved.get("derive", ())]
         return cls(roles, fields, vocabularies, sides, form, *spelling, load_history(folder), formulas)
-
-
-def _buckets(values: Array, field: Field) -> Array:
-    return np.where(np.isnan(values), FALLBACK, 1 + np.searchsorted(field.edges, values, side="right"))
-
-
-def bag(rows: pl.DataFrame, field: Field) -> pl.Series:
-    values = rows.select(cells.tokens(pl.col(field.name), field.separator)).to_series()
-    if (bad := values.list.len() > MAX_CELL_VALUES).any():
-        cells.refuse(rows, bad, field.name, f"holds more values than the limit of {MAX_CELL_VALUES:,}; see data.ignore")
-    return values

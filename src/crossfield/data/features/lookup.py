@@ -1,28 +1,33 @@
-"""Positions of texts in a list, whichever way they are spelled."""
+"""Positions of texts in a list, for a column of them or for a few."""
 
+from functools import cached_property
+
+import numpy as np
 import polars as pl
 
-from crossfield.data.reading import cells
+from crossfield.data.reading.cells import Texts
+from crossfield.data.reading.positions import Positions
 from crossfield.schema import Array
 
+_MOST_IN_DICT = 250_000  # values, which take about 30 MB there
 
-class Lookup:
-    """Finds the positions of texts in a fixed list. Building it once keeps a single look-up quick."""
 
-    def __init__(self, values: pl.Series) -> None:
-        self.position = pl.first().fill_null("").cast(pl.Enum(values), strict=False).to_physical().cast(pl.Int32)
+class Lookup(Positions):
+    """Finds a list of plain texts in a dict, which is a hundred times quicker than the least that Polars takes."""
 
-    def __call__(self, texts: pl.Series) -> Array:
+    def __call__(self, texts: Texts) -> Array:
         """-1 where a text is not in the list."""
-        found = texts.to_frame().select(self.position).to_series()
-        for respell in (_with_or_without_point, cells.canonical):
-            if found.has_nulls():
-                missed = found.is_null().arg_true()
-                own = texts.gather(missed)
-                if not (others := respell(own)).equals(own):
-                    found = found.scatter(missed, others.to_frame().select(self.position).to_series())
-        return found.fill_null(-1).to_numpy()
+        if not isinstance(texts, list):
+            return super().__call__(texts)
+        if (known := self._dict) is None:
+            return super().__call__(pl.Series([text or None for text in texts], dtype=pl.String))
+        return np.array([known.get(text, -1) for text in texts], np.int32)
 
-
-def _with_or_without_point(texts: pl.Series) -> pl.Series:
-    return texts.to_frame().select(cells.respelled(pl.first())).to_series()
+    @cached_property
+    def _dict(self) -> dict[str, int] | None:
+        if len(self.values) > _MOST_IN_DICT:
+            return None
+        known = {value: position for position, value in enumerate(self.values.to_list())}
+        # A plain text has one other spelling.
+        longer = self.values.filter(self.values.str.ends_with(".0") & (self.values != ".0"))
+        return {value.removesuffix(".0"): known[value] for value in longer} | known

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from crossfield.data import compiled
 from crossfield.schema import Array
 
 Key = tuple[str, ...]  # the columns whose values make rows alike: one, or a cross
@@ -40,8 +41,9 @@ class Column:
 
     @classmethod
     def of(cls, hashes: Array) -> Self:
-        values, codes = np.unique(hashes, return_inverse=True)
-        return cls(values, codes.astype(np.int32))
+        ordered = np.sort(hashes)
+        values = ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+        return cls(values, find(values, hashes))
 
     def __getitem__(self, rows: Array) -> "Column":
         codes = self.codes[rows]
@@ -56,12 +58,7 @@ class Column:
 
 def find(values: Array, hashes: Array) -> Array:
     """Each hash's position among the sorted values, or -1."""
-    if not len(values):
-        return np.full(len(hashes), -1, np.int32)
-    order = hashes.argsort()  # sorted searches stay in cache
-    place = np.empty(len(hashes), np.int32)
-    place[order] = np.searchsorted(values, hashes[order]).clip(max=len(values) - 1)
-    return np.where(values[place] == hashes, place, np.int32(-1))
+    return compiled.history().find(values, hashes)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import polars as pl
 
+from crossfield.data import compiled
 from crossfield.data.hashing import combined, uniform
 from crossfield.data.history.feature import AFTER_ALL, Answers, Column, Events, Feature, Key, Queries, find
 from crossfield.data.parallel import for_each
@@ -21,12 +23,10 @@ class Timeline:
     """One key's events, grouped by its value."""
 
     def __init__(self, column: Column, moment: Array) -> None:
-        from crossfield.kernels import history as kernels  # here, since Numba is slow to import
-
-        self.kernels, self.values = kernels, column.values
-        self.starts, self.order = kernels.group_by_code(column.codes, len(column.values))
+        self.kernels, self.values = compiled.history(), column.values
+        self.starts, self.order = self.kernels.group_by_code(column.codes, len(column.values))
         self.moment = moment[self.order]
-        self.means: dict[str, Array] = {}
+        self.kinds = self.means = np.empty(0)  # as `kernels.features` takes them
 
     def running_mean(self, values: Array, half_life: float | None = None) -> Array:
         """Of the events' values, in grouped order. A half-life is in moments of the group's own."""
@@ -37,8 +37,7 @@ class Timeline:
 
     def before(self, codes: Array, cutoff: Array) -> tuple[Array, Array]:
         """How many events of each code precede its cut-off moment, and where they end."""
-        counts = self.kernels.count_before(self.starts, self.moment, codes, cutoff)
-        return counts, self.starts[codes] + counts
+        return self.kernels.before(self.starts, self.moment, codes, cutoff)
 
     def earlier_means(self, values: Array, codes: Array, moment: Array, half_life: float | None = None) -> Array:
         """For its own events, the mean over those of earlier moments."""
@@ -72,29 +71,23 @@ class Past(Feature):
 
     def _cutoff(self, time: Array) -> Array:
         """The first moment that a row may not see."""
-        return np.searchsorted(self._index.times, time - self.delay).astype(np.int32)
+        return self._index.times.searchsorted(time - self.delay).astype(np.int32)
 
     def _look_up(self, queries: Queries, cutoff: Array) -> Answers:
         index, rows = self._index, len(cutoff)
+        numbers, time = np.empty((index.firsts[-1], rows), np.float32), queries.time.copy()  # one type for the kernel
 
-        def of_key(key: int) -> list[Array]:
-            line = index.lines[key]
+        def fill(key: int) -> None:
+            line, out = index.lines[key], numbers[index.firsts[key] : index.firsts[key + 1]]
             counts, ends = line.before(find(line.values, queries.hashes[key]), cutoff)
-            last, found = np.maximum(ends - 1, 0), []
-            for name in self.features[key]:
-                if name == "gap":
-                    seconds = (queries.time - index.times[line.moment[last]]) / 1e6
-                    found.append(np.where((counts > 0) & (queries.time != AFTER_ALL), seconds, np.nan))
-                else:
-                    found.append(counts if name == "count" else np.where(counts > 0, line.means[name][last], 0))
-            return found
+            line.kernels.features(line.kinds, counts, ends, line.means, line.moment, index.times, time, out)
 
-        numbers = [values for own in for_each(of_key, range(len(self.keys)), rows) for values in own]
+        for_each(fill, range(len(self.keys)), rows)
         recent = np.empty((rows, 0), np.int32)
         if index.liked and self.user is not None:
             counts, ends = index.liked.before(find(index.liked.values, queries.hashes[self.user]), cutoff)
             recent = index.liked.kernels.latest(index.liked_items, ends, counts, self.recent_items)
-        return Answers(np.array(numbers, np.float32).reshape(len(numbers), rows), recent)
+        return Answers(numbers, recent)
 
     def replay(self, queries: Queries, draws: Array) -> Answers:
         """Some rows miss their latest events, and half of those their time, as they will where no history is given."""
@@ -140,6 +133,7 @@ class _Index:
 
     def __init__(self, past: Past) -> None:
         events = past.events
+        self.firsts = [0, *accumulate(map(len, past.features))]  # of each key, among the numbers
         self.times, moment = np.unique(events.time, return_inverse=True)
         # Within a moment, the order is by item, so that it does not depend on the order of the files.
         order = ((moment << 32) + events.liked_item).argsort().astype(np.int32)
@@ -155,9 +149,13 @@ class _Index:
 
         def fill(key: int) -> None:
             line, surprise = self.lines[key], excess - sum(rate for other, rate in rates.items() if other != key)
-            for name in set(past.features[key]) - {"count", "gap"}:
+            others, names = {"count": line.kernels.COUNT, "gap": line.kernels.GAP}, past.features[key]
+            means = [name for name in names if name not in others]
+            line.kinds = np.array([others.get(name) or means.index(name) for name in names], np.int64)
+            line.means = np.empty((len(excess), len(means)), np.float32)
+            for column, name in enumerate(means):
                 half_life = float(name.partition("_")[2] or 0)
-                line.means[name] = line.running_mean(excess if name == "rate" else surprise, half_life)
+                line.means[:, column] = line.running_mean(excess if name == "rate" else surprise, half_life)
             del line.order
 
         keys, main = range(len(past.keys)), [key for key in (past.user, past.item) if key is not None]

@@ -1,6 +1,7 @@
 """Cells as text, and the labels and numbers that they spell."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from typing import NoReturn
@@ -16,6 +17,8 @@ IGNORED = "_ignored"  # a hash of the cells that data.ignore leaves out
 LIST_MARK = "\x1f"  # ends each value of a cell that came as a real list
 # Ends the text of a real number, such as JSON's 1.234, whose point could pass for a thousands mark. It is trimmed away.
 NUMBER_MARK = "\u200a"
+
+Texts = pl.Series | list[str]  # a list holds a few that are plain, with "" for a missing one
 
 _LABELS = {
     **dict.fromkeys(("1", "+1", "true", "t", "yes", "y"), 1),
@@ -124,6 +127,18 @@ def _may_be_respelled(cells: pl.Series | pl.Expr) -> bool | pl.Expr:
 def respelled(text: pl.Expr) -> pl.Expr:
     """7.0 for 7 and the reverse, since pandas saves whole numbers as floats in a column that has a missing value."""
     return pl.when(text.str.ends_with(".0")).then(text.str.strip_suffix(".0")).otherwise(text + ".0")
+
+
+def is_plain(text: str) -> bool:
+    """Whether no function here would change a text, or take it for another spelling of a shorter one."""
+    return (
+        text.isprintable()
+        and text == text.strip()
+        and text not in _RESPELLED
+        and not text.endswith(".0")
+        and unicodedata.is_normalized("NFC", text)
+        and not (":" in text and re.match(_ISO_TIME, text))
+    )
 
 
 def tokens(cells: pl.Expr, separator: str) -> pl.Expr:

@@ -170,7 +170,7 @@ def _read_json_lines(path: Path, encoding: str) -> Iterator[pl.DataFrame]:
 def from_frame(frame: Any) -> pl.DataFrame:
     """A Polars or pandas frame as Polars."""
     if isinstance(frame, pl.LazyFrame | pl.DataFrame):
-        return frame.lazy().collect()
+        return frame.collect() if isinstance(frame, pl.LazyFrame) else frame
     require(hasattr(frame, "dtypes"), f"Expected a Polars or pandas frame, not {type(frame).__name__}.")
     return pl.DataFrame(_from_pandas(str(name), cells) for name, cells in frame.items())
 

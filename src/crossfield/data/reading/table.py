@@ -10,6 +10,7 @@ import polars as pl
 from crossfield.data.copies import row_hashes
 from crossfield.data.reading import cells, folders, sources, sql
 from crossfield.data.reading.cells import IGNORED, LINE, SOURCE
+from crossfield.data.reading.positions import Positions
 from crossfield.data.reading.targets import TargetReader
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import PARTS, column_name
@@ -98,16 +99,24 @@ def _read_side(role: str, side: SideTable, files: list[Path], data: Data) -> pl.
     return rows.select(pl.col(key).alias(column), pl.exclude(key, SOURCE, LINE))
 
 
-def join_sides(rows: pl.DataFrame, sides: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """Adds the columns that the rows do not bring themselves."""
+class Side:
+    """A table whose first column is a key. Building it once keeps a join's cost to that of its rows."""
+
+    def __init__(self, table: pl.DataFrame) -> None:
+        self.table, self.find = table, Positions(table.to_series().fill_null(""))
+
+    def __call__(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Adds the columns that the rows do not bring themselves."""
+        key, *others = self.table.columns
+        if key in rows.columns and (absent := [self.table[name] for name in others if name not in rows.columns]):
+            places = self.find.or_null(rows[key])
+            return rows.hstack([column.gather(places) for column in absent])
+        return rows
+
+
+def join_sides(rows: pl.DataFrame, sides: Iterable[Side | pl.DataFrame]) -> pl.DataFrame:
     for side in sides:
-        key, *others = side.columns
-        if key in rows.columns and (absent := [name for name in others if name not in rows.columns]):
-            own, usual, keys = pl.col(key), pl.lit(cells.canonical(rows[key])), side[key].implode()
-            known = pl.when(own.is_in(keys)).then(own).when(usual.is_in(keys)).then(usual)
-            spelled = known.otherwise(cells.respelled(own))
-            found = rows.select(spelled.alias(key)).join(side.select(key, *absent), key, "left", maintain_order="left")
-            rows = rows.hstack(found.drop(key))
+        rows = (side if isinstance(side, Side) else Side(side))(rows)
     return rows
 
 
@@ -118,7 +127,7 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[Chunk]:
     listed = {name: "data.fields" for name in data.fields if name not in data.derive}
     listed |= dict.fromkeys(data.ignore, "data.ignore") | inputs
     beside = {name for side in sides for name in side.columns[1:]}
-    kept = [side.drop(unread, strict=False) for side in sides]
+    kept = [Side(side.drop(unread, strict=False)) for side in sides]
     targets = TargetReader(data.roles, data.decimal)
     columns: dict[str, str] | None = None
 
