@@ -1,8 +1,9 @@
 """Torch's thread count governs all of training, so a launcher that limits it limits everything."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -22,6 +23,17 @@ def match_torch_threads() -> None:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
         torch.set_num_threads(threads)  # starting Numba's pool resets the OpenMP count that the two share
         _matched.threads = threads
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """For work that is over before a sleeping thread would have woken."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> list[R]:

@@ -1,6 +1,8 @@
 """What the torch models share, and what the networks among them share."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from itertools import chain
 
 import numpy as np
 import torch
@@ -9,7 +11,7 @@ from torch.nn import functional
 
 from crossfield.errors import CrossfieldError, require
 from crossfield.kernels.dispatch import on_kernels
-from crossfield.kernels.threads import parallel_kernels
+from crossfield.kernels.threads import on_one_thread, parallel_kernels
 from crossfield.models.growing import grown_state, same_rows
 from crossfield.models.scorer import PairScorer, Scorer
 from crossfield.schema import PADDING, Array, Batch, Layout
@@ -22,6 +24,8 @@ _USUAL_FIELDS = 40
 
 class TorchScorer(nn.Module, Scorer):
     """`forward` maps padded ids [batch, slots] to scores [batch]. Any recent items follow the fields' slots."""
+
+    multiplies_matrices = True  # if not, rows are scored with no padding
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -36,11 +40,11 @@ class TorchScorer(nn.Module, Scorer):
 
     @torch.no_grad()
     def score_batch(self, batch: Batch) -> Array:
-        device, size = next(iter(self.state_dict().values())).device, self._block_rows()
+        device, size = next(chain(self.parameters(), self.buffers())).device, self._block_rows()
         scores = np.empty(len(batch), np.float32)
         for start in range(0, len(batch), size):
-            ids = torch.tensor(self.inputs(batch[start : start + size]), device=device)
-            scores[start : start + size] = _in_whole_tiles(self, ids)
+            ids = torch.from_numpy(self.inputs(batch[start : start + size]).copy()).to(device)
+            scores[start : start + size] = _in_whole_tiles(self, ids, _TILE if self.multiplies_matrices else 1)
         return scores
 
     def start_from(self, trained: Scorer) -> None:
@@ -60,7 +64,7 @@ class TorchScorer(nn.Module, Scorer):
         return self
 
     def _block_rows(self) -> int:
-        return int(np.clip(_BLOCK_FIELDS // self.layout.fields // _TILE, 1, 64)) * _TILE
+        return min(max(_BLOCK_FIELDS // self.layout.fields // _TILE, 1), 64) * _TILE
 
 
 class Network(TorchScorer):
@@ -95,10 +99,11 @@ class Network(TorchScorer):
         single, multi = self.layout.single, self.layout.multi
         if not (multi and on_kernels(ids)):
             return pool(functional.embedding(ids.clamp(min=0), self.table), ids, self.layout)
-        lists = ids[:, single:].reshape(len(ids) * multi, -1)  # skipping the padding, so that one long list is cheap
-        used = lists != PADDING
-        starts = (used.sum(1).cumsum(0) - used.sum(1)).to(ids.dtype)
-        means = functional.embedding_bag(lists[used], self.table, starts, mode="mean").unflatten(0, (len(ids), multi))
+        lists = ids.numpy()[:, single:].reshape(len(ids) * multi, -1)
+        used = lists != PADDING  # the padding is skipped, so that one long list is cheap
+        counts = used.sum(1)
+        values, starts = map(torch.from_numpy, (lists[used], (counts.cumsum() - counts).astype(lists.dtype)))
+        means = functional.embedding_bag(values, self.table, starts, mode="mean").view(len(ids), multi, -1)
         return torch.cat([functional.embedding(ids[:, :single], self.table), means], dim=1)
 
     def embed_items(self, ids: Tensor) -> Tensor:
@@ -146,9 +151,11 @@ def pool(rows: Tensor, ids: Tensor, layout: Layout) -> Tensor:
     return torch.cat([rows[:, : layout.single], (bags * used).sum(2) / used.sum(2)], dim=1)
 
 
-def _in_whole_tiles(score: Callable[[Tensor], Tensor], rows: Tensor) -> Array:
+def _in_whole_tiles(score: Callable[[Tensor], Tensor], rows: Tensor, tile: int = _TILE) -> Array:
     """Pads the rows, since matrix products round differently at a ragged edge."""
     keep_freed_memory()
-    padding = rows[:1].expand(-len(rows) % _TILE, *rows.shape[1:])
-    with parallel_kernels:
-        return score(torch.cat([rows, padding]) if len(padding) else rows)[: len(rows)].cpu().numpy()
+    count = rows.shape[0]
+    with parallel_kernels, on_one_thread() if count < _TILE else nullcontext():
+        if count % tile:
+            rows = torch.cat([rows, rows[:1].expand(-count % tile, *rows.shape[1:])])
+        return score(rows).cpu().numpy()[:count]

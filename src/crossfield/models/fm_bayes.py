@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class BayesianFM(TorchScorer):
     weights: Tensor
     vectors: Tensor
     groups: Tensor
+    multiplies_matrices = False
 
     def __init__(self, layout: Layout, *, dim: int, samples: int) -> None:
         super().__init__(layout)
@@ -49,12 +50,16 @@ class BayesianFM(TorchScorer):
     def forward(self, ids: Tensor) -> Tensor:
         return self.bias + self._part(ids, range(self.layout.fields))[0]
 
-    def _part(self, ids: Tensor, fields: Iterable[int]) -> tuple[Tensor, Tensor, dict[int, Tensor]]:
+    def _part(self, ids: Tensor, fields: Sequence[int]) -> tuple[Tensor, Tensor, dict[int, Tensor]]:
         """What these fields score among themselves, the sum of their vectors, and that sum for each group."""
-        score, total = self.bias.new_zeros(ids.shape[0]), self.bias.new_zeros(ids.shape[0], self.vectors.shape[1])
+        single = [field for field in fields if field < self.layout.single]
+        # In one step, since most fields may have a weight alone.
+        score = functional.embedding(ids[:, single], self.weights).sum((1, 2))
+        total = self.bias.new_zeros(ids.shape[0], self.vectors.shape[1])
         sums: dict[int, Tensor] = {}
         for field in fields:
-            score = score + self._embed(self.weights, ids, field)[:, 0]
+            if field not in single:
+                score = score + self._embed(self.weights, ids, field)[:, 0]
             if (group := self.group_of[field]) != LINEAR:
                 vector = self._embed(self.vectors, ids, field)
                 sums[group] = sums[group] + vector if group in sums else vector

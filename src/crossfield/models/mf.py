@@ -19,6 +19,7 @@ class MF(TorchScorer):
     vectors: Tensor
     biases: Tensor
     ridge: Tensor
+    multiplies_matrices = False
 
     def __init__(self, layout: Layout, *, dim: int, biases: bool) -> None:
         super().__init__(layout)
