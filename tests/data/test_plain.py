@@ -12,9 +12,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import prepare, table
 
-from crossfield.data.features import lookup, plain
+from crossfield.data.features import plain
 from crossfield.data.hashing import text_checksums, text_hashes
 from crossfield.data.history.feature import find
+from crossfield.data.reading import cells, lookup
 from crossfield.data.reading.cells import numbered
 from crossfield.data.reading.sources import from_objects
 from crossfield.errors import CrossfieldError
@@ -113,7 +114,8 @@ def test_plain_rows_get_what_the_general_way_gives(encoder, seed, changes, most_
         quick = [found for found in (outcome(encoder.encode_plain, given), outcome(cleaned, frame)) if found]
         taken += len(quick) == 2
         with monkeypatch.context() as patch:
-            patch.setattr(plain, "MOST_ROWS", 0)
+            patch.setattr(plain, "FEW", 0)
+            patch.setattr(cells, "FEW", 0)
             expected = outcome(cleaned, frame)
         for found in quick:
             for ours, theirs in zip(found, expected, strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from crossfield.data.features.encoder import Encoder
-from crossfield.data.features.lookup import Lookup
+from crossfield.data.reading.lookup import Lookup
 from crossfield.schema import Array, spans
 from crossfield.system.files import read_json, write_json
 

@@ -9,8 +9,8 @@ import polars as pl
 from crossfield.data import split
 from crossfield.data.dataset import STALE, PartWriter
 from crossfield.data.features.encoder import Encoder
-from crossfield.data.features.lookup import Lookup
 from crossfield.data.history.feature import Feature
+from crossfield.data.reading.lookup import Lookup
 from crossfield.data.reading.targets import LABEL, RATING, WEIGHT
 from crossfield.data.reading.times import TIME
 from crossfield.data.staging import COPY, PART, Staged

@@ -12,8 +12,8 @@ from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.data.features.encoder import Encoder
 from crossfield.data.features.formulas import derive
 from crossfield.data.features.infer import Choices
-from crossfield.data.features.lookup import Lookup
 from crossfield.data.features.vocabulary import fit_fields
+from crossfield.data.reading.lookup import Lookup
 from crossfield.data.reading.table import require_columns
 from crossfield.data.staging import Staged
 from crossfield.data.trained import TrainedRows

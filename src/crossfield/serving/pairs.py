@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from crossfield.data.features.formulas import derive
-from crossfield.data.features.lookup import Lookup
 from crossfield.data.reading import cells
+from crossfield.data.reading.lookup import Lookup
 from crossfield.data.reading.sources import CHUNK_ROWS
 from crossfield.data.reading.times import TIME
 from crossfield.errors import require

@@ -10,10 +10,10 @@ import polars as pl
 from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.data.features.encoder import Encoder
 from crossfield.data.features.formulas import derive
-from crossfield.data.features.lookup import Lookup
 from crossfield.data.features.numbers import unmistakable
 from crossfield.data.history.feature import AFTER_ALL
 from crossfield.data.reading import cells
+from crossfield.data.reading.lookup import Lookup
 from crossfield.data.reading.sources import from_frame, from_objects
 from crossfield.data.reading.table import join_sides, require_columns
 from crossfield.data.reading.times import TIME

@@ -8,11 +8,11 @@ import polars as pl
 
 from crossfield.data import compiled
 from crossfield.data.features.columns import Columns
-from crossfield.data.features.lookup import Lookup
 from crossfield.data.hashing import combined, mixed, text_checksums, text_hashes
 from crossfield.data.history.feature import Answers, Key, Queries
 from crossfield.data.parallel import for_each
 from crossfield.data.reading.cells import Texts
+from crossfield.data.reading.lookup import Lookup
 from crossfield.schema import FALLBACK, PADDING, Array, Batch, Field, Layout, spans
 
 _LARGEST = float(np.finfo(np.float32).max)

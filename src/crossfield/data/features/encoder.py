@@ -14,11 +14,11 @@ from crossfield.data.features.coding import Coder
 from crossfield.data.features.columns import CleanColumns, Columns, Spelling
 from crossfield.data.features.formulas import Formula, Input, derive
 from crossfield.data.features.numbers import EXACT, exact_numbers, read_numbers
-from crossfield.data.features.plain import NotPlainError, PlainColumns, PlainSide
+from crossfield.data.features.plain import NotPlainError, PlainColumns
 from crossfield.data.history.feature import Answers, Feature, Key, Queries
 from crossfield.data.history.storage import load_history, save_history
 from crossfield.data.reading import cells
-from crossfield.data.reading.table import Side, join_sides, require_columns
+from crossfield.data.reading.table import join_sides, require_columns
 from crossfield.errors import require
 from crossfield.schema import Array, Batch, Field, Json, Layout, column_name
 from crossfield.settings.checking import parse
@@ -95,14 +95,6 @@ class Encoder:
     def _coder(self) -> Coder:
         return Coder(self.fields, self.layout, self.vocabularies, self.canonical_hashes)
 
-    @cached_property
-    def _sides(self) -> list[Side]:
-        return list(map(Side, self.sides.values()))
-
-    @cached_property
-    def _plain_sides(self) -> list[PlainSide]:
-        return list(map(PlainSide, self.sides.values()))
-
     @property
     def _spelling(self) -> Spelling:
         return Spelling(self.roles.time, self.time_format, self._mark)
@@ -159,7 +151,7 @@ class Encoder:
             if name in headers and (values := exact_numbers(raw[headers[name]], mark)) is not None:
                 exact.append(values.alias(EXACT + name if name in needs_text else name))
         rows = cells.as_text(raw, wanted - {values.name for values in exact})
-        return derive(join_sides(rows.hstack(exact), self._sides), self.formulas)
+        return derive(join_sides(rows.hstack(exact), self.sides.values()), self.formulas)
 
     def _mark(self, field: Field) -> str | None:
         """The decimal mark that decides a cell such as `1,234`."""
@@ -183,7 +175,7 @@ class Encoder:
         if self.formulas:
             return None
         try:
-            return self._encode(PlainColumns.of_raw(raw, self._spelling, self._plain_sides), unseen, None)
+            return self._encode(PlainColumns.of_raw(raw, self._spelling, self.sides.values()), unseen, None)
         except NotPlainError:
             return None
 
@@ -194,6 +186,8 @@ class Encoder:
 
     def queries(self, rows: pl.DataFrame, keys: list[Key]) -> Queries:
         """Clean rows, as a history asks for them."""
+        with suppress(NotPlainError):
+            return self._coder.queries(PlainColumns.of_clean(rows, self._spelling), keys)
         return self._coder.queries(CleanColumns(rows, self._spelling), keys)
 
     def identities(self, rows: pl.DataFrame, name: str) -> Array:

@@ -13,14 +13,13 @@ import numpy as np
 import polars as pl
 
 from crossfield.data.features.columns import MAX_CELL_VALUES, Columns, Spelling, Values
-from crossfield.data.features.lookup import Lookup
 from crossfield.data.features.numbers import EXACT
 from crossfield.data.history.feature import AFTER_ALL
 from crossfield.data.reading import times
-from crossfield.data.reading.cells import is_plain
+from crossfield.data.reading.cells import FEW, is_plain
+from crossfield.data.reading.lookup import find_keys
 from crossfield.schema import Array, Field, column_name
 
-MOST_ROWS = 512  # for more, Polars is as quick
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _SECONDS = re.compile(r"[0-9]{9,10}")
 _ISO = re.compile(r"20[0-9]{2}-[0-9]{2}-[0-9]{2}[T ]([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(\.[0-9]{1,6})?Z?")
@@ -35,23 +34,11 @@ class NotPlainError(Exception):
     """Never reaches a user."""
 
 
-class PlainSide:
-    """A side table, from which a few rows are taken."""
-
-    def __init__(self, table: pl.DataFrame) -> None:
-        self.key, self.find = table.columns[0], Lookup(table.to_series())
-        self.columns = {column.name: column for column in table.get_columns()[1:]}
-
-    def cells(self, name: str, keys: list[str]) -> list[Any]:
-        column = self.columns[name]
-        return [column.item(place) if place >= 0 else None for place in self.find(keys).tolist()]
-
-
 class PlainColumns(Columns):
     def __init__(
-        self, columns: Mapping[str, Cells], height: int, spelling: Spelling, sides: Iterable[PlainSide]
+        self, columns: Mapping[str, Cells], height: int, spelling: Spelling, sides: Iterable[pl.DataFrame]
     ) -> None:
-        if not 0 < height <= MOST_ROWS:
+        if not 0 < height <= FEW:
             raise NotPlainError
         super().__init__(height, spelling)
         self.columns, self.sides = columns, sides
@@ -61,9 +48,9 @@ class PlainColumns(Columns):
         return cls(_of_frame(rows), rows.height, spelling, ())
 
     @classmethod
-    def of_raw(cls, rows: pl.DataFrame | Sequence[Any], spelling: Spelling, sides: Collection[PlainSide]) -> Self:
+    def of_raw(cls, rows: pl.DataFrame | Sequence[Any], spelling: Spelling, sides: Collection[pl.DataFrame]) -> Self:
         """From a frame or from records."""
-        if len(rows) > MOST_ROWS:
+        if len(rows) > FEW:
             raise NotPlainError
         columns = _of_frame(rows) if isinstance(rows, pl.DataFrame) else _of_records(rows)
         if not all(type(header) is str and ":" not in header for header in columns):  # a header may state its type
@@ -77,8 +64,10 @@ class PlainColumns(Columns):
         if name in self.columns:
             return self.columns[name]()
         for side in self.sides:
-            if name in side.columns and side.key in self.columns:
-                return side.cells(name, _texts(self._cells(side.key)))
+            key, *others = side.columns
+            if name in others and key in self.columns:
+                column, places = side.get_column(name), find_keys(side)(_texts(self._cells(key)))
+                return [column.item(place) if place >= 0 else None for place in places.tolist()]
         raise NotPlainError
 
     def _read(self, field: Field) -> Values:

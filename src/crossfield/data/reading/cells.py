@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NoReturn
 
+import numpy as np
 import polars as pl
 
 from crossfield.errors import CrossfieldError, require
@@ -18,6 +19,7 @@ LIST_MARK = "\x1f"  # ends each value of a cell that came as a real list
 # Ends the text of a real number, such as JSON's 1.234, whose point could pass for a thousands mark. It is trimmed away.
 NUMBER_MARK = "\u200a"
 
+FEW = 512  # rows, on which Python is quicker than Polars
 Texts = pl.Series | list[str]  # a list holds a few that are plain, with "" for a missing one
 
 _LABELS = {
@@ -36,9 +38,11 @@ _THOUSANDS_COMMA = r"^[+-]?\d{1,3}(,\d{2,3})*,\d{3}(\.\d*)?$"
 
 
 def numbered(rows: pl.DataFrame, source: str, first: int) -> pl.DataFrame:
-    return rows.with_columns(
-        pl.lit(source).alias(SOURCE), pl.int_range(first, first + rows.height, dtype=pl.Int64).alias(LINE)
-    )
+    places = [
+        pl.Series(SOURCE, [source], pl.String).new_from_index(0, rows.height),
+        pl.Series(LINE, np.arange(first, first + rows.height, dtype=np.int64)),
+    ]
+    return rows.hstack(places) if {SOURCE, LINE}.isdisjoint(rows.columns) else rows.with_columns(places)
 
 
 def refuse(rows: pl.DataFrame, bad: pl.Series, column: str, problem: str) -> NoReturn:
@@ -61,16 +65,19 @@ def without_header_types(rows: pl.DataFrame, expected: Collection[str]) -> pl.Da
 
 def as_text(rows: pl.DataFrame, only: set[str] | None = None) -> pl.DataFrame:
     """Columns under their clean names, as trimmed text or null, so that every source reads alike."""
-    columns: dict[str, pl.Expr] = {SOURCE: pl.col(SOURCE), LINE: pl.col(LINE)}
-    for position, (header, dtype) in enumerate(rows.schema.items()):
-        name = column_name(header)
-        if header in (SOURCE, LINE) or (only is not None and name not in only):
+    columns: dict[str, pl.Expr | pl.Series] = {SOURCE: rows[SOURCE], LINE: rows[LINE]}
+    for position, column in enumerate(rows.get_columns()):
+        name, dtype = column_name(column.name), column.dtype
+        if column.name in (SOURCE, LINE) or (only is not None and name not in only):
             continue
         require(name not in columns, f"Two columns are both called '{name}'; rename one.")
         inner = dtype.inner if isinstance(dtype, pl.List | pl.Array) else dtype
         require(not inner.is_nested(), f"Column '{name}' is nested; flatten it, or add it to data.ignore.")
-        columns[name] = _text(pl.nth(position), dtype)
-    return rows.select(**columns)
+        ready = (len(column) <= FEW and dtype.is_integer()) or are_few_and_plain(column)
+        columns[name] = column.cast(pl.String) if ready else _text(pl.nth(position), dtype)
+    return (
+        rows.select(**columns) if any(isinstance(own, pl.Expr) for own in columns.values()) else pl.DataFrame(columns)
+    )
 
 
 def _text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -101,7 +108,7 @@ def bytes_as_text(cell: bytes) -> str:
 
 def canonical(cells: pl.Series) -> pl.Series:
     """One spelling for each value: accents composed, and ISO times without a `T`, idle zeros or a clock at midnight."""
-    if not _may_be_respelled(cells):
+    if not cells.to_frame().select(_may_be_respelled(pl.first())).item():
         return cells
     cells = cells.str.normalize("NFC")
     if (is_time := cells.str.contains(_ISO_TIME)).any():
@@ -118,7 +125,7 @@ def canonical_columns(rows: pl.DataFrame, skip: Collection[str | None] = ()) -> 
     return rows.with_columns(canonical(rows[column.name]) for column in suspects if column[0])
 
 
-def _may_be_respelled(cells: pl.Series | pl.Expr) -> bool | pl.Expr:
+def _may_be_respelled(cells: pl.Expr) -> pl.Expr:
     """A quick test that rules out most columns: short cells of plain ASCII have one spelling."""
     sizes = cells.str.len_bytes()
     return (sizes.sum() != cells.str.len_chars().sum()) | (sizes >= len("2020-01-31 12:00")).any()
@@ -139,6 +146,10 @@ def is_plain(text: str) -> bool:
         and unicodedata.is_normalized("NFC", text)
         and not (":" in text and re.match(_ISO_TIME, text))
     )
+
+
+def are_few_and_plain(cells: pl.Series) -> bool:
+    return len(cells) <= FEW and cells.dtype == pl.String and all(map(is_plain, set(cells.to_list()) - {None}))
 
 
 def tokens(cells: pl.Expr, separator: str) -> pl.Expr:

@@ -182,10 +182,11 @@ def _from_pandas(name: str, cells: Any) -> pl.Series:
 
 
 def from_objects(name: str, cells: list[Any]) -> pl.Series:
-    texts = pl.Series(name, [cell if type(cell) is str else _spell(cell) for cell in cells], pl.String)
-    if texts.count() == 0:
+    spelled = [cell if type(cell) is str else _spell(cell) for cell in cells]
+    texts = pl.Series(name, spelled, pl.String)
+    if texts.null_count() == len(texts):
         return texts.cast(pl.Null)
-    if texts.str.ends_with(LIST_MARK).all():
+    if all(text is None or text.endswith(LIST_MARK) for text in spelled):
         return texts.str.split(LIST_MARK).list.filter(pl.element() != "")
     return texts
 
@@ -197,6 +198,8 @@ def _spell_number(text: str) -> str:
 def _spell(cell: Any) -> str | None:
     if cell is None or isinstance(cell, str):
         return cell
+    if type(cell) is int:
+        return str(cell)
     if isinstance(cell, float):
         return None if cell != cell else _spell_number(str(cell))
     if isinstance(cell, Decimal):

@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from crossfield.data.copies import row_hashes
 from crossfield.data.reading import cells, folders, sources, sql
 from crossfield.data.reading.cells import IGNORED, LINE, SOURCE
-from crossfield.data.reading.positions import Positions
+from crossfield.data.reading.lookup import find_keys
 from crossfield.data.reading.targets import TargetReader
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import PARTS, column_name
@@ -99,24 +100,16 @@ def _read_side(role: str, side: SideTable, files: list[Path], data: Data) -> pl.
     return rows.select(pl.col(key).alias(column), pl.exclude(key, SOURCE, LINE))
 
 
-class Side:
-    """A table whose first column is a key. Building it once keeps a join's cost to that of its rows."""
-
-    def __init__(self, table: pl.DataFrame) -> None:
-        self.table, self.find = table, Positions(table.to_series().fill_null(""))
-
-    def __call__(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Adds the columns that the rows do not bring themselves."""
-        key, *others = self.table.columns
-        if key in rows.columns and (absent := [self.table[name] for name in others if name not in rows.columns]):
-            places = self.find.or_null(rows[key])
-            return rows.hstack([column.gather(places) for column in absent])
-        return rows
-
-
-def join_sides(rows: pl.DataFrame, sides: Iterable[Side | pl.DataFrame]) -> pl.DataFrame:
+def join_sides(rows: pl.DataFrame, sides: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Adds the columns that the rows do not bring themselves."""
     for side in sides:
-        rows = (side if isinstance(side, Side) else Side(side))(rows)
+        key, *others = side.columns
+        if key in rows.columns and (absent := [name for name in others if name not in rows.columns]):
+            found = find_keys(side)(rows[key])
+            places = pl.Series(found.astype(np.uint32))
+            if len(unknown := np.flatnonzero(found < 0)):
+                places = places.scatter(unknown, None)
+            rows = rows.hstack([side[name].gather(places) for name in absent])
     return rows
 
 
@@ -127,7 +120,7 @@ def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[Chunk]:
     listed = {name: "data.fields" for name in data.fields if name not in data.derive}
     listed |= dict.fromkeys(data.ignore, "data.ignore") | inputs
     beside = {name for side in sides for name in side.columns[1:]}
-    kept = [Side(side.drop(unread, strict=False)) for side in sides]
+    kept = [side.drop(unread, strict=False) for side in sides]
     targets = TargetReader(data.roles, data.decimal)
     columns: dict[str, str] | None = None
 

@@ -1,0 +1,71 @@
+"""Positions of texts in a list, whichever way they are spelled."""
+
+import weakref
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from crossfield.data.reading import cells
+from crossfield.data.reading.cells import Texts
+from crossfield.schema import Array
+
+_MOST_IN_DICT = 250_000  # values, which take about 30 MB there
+
+
+class Lookup:
+    """Finds the positions of texts in a fixed list. Building it once keeps a single look-up quick."""
+
+    def __init__(self, values: pl.Series) -> None:
+        self.values = values
+
+    def __call__(self, texts: Texts) -> Array:
+        """-1 where a text is not in the list."""
+        if len(self.values) > _MOST_IN_DICT and isinstance(texts, list):
+            texts = pl.Series([text or None for text in texts], dtype=pl.String)
+        if isinstance(texts, pl.Series):
+            if len(self.values) > _MOST_IN_DICT or not cells.are_few_and_plain(texts):
+                return self._find(texts).fill_null(-1).to_numpy()
+            texts = [text or "" for text in texts.to_list()]
+        known = self._dict
+        return np.array([known.get(text, -1) for text in texts], np.int32)
+
+    def _find(self, texts: pl.Series) -> pl.Series:
+        found = texts.to_frame().select(self._position).to_series()
+        for respell in (self._with_or_without_point, cells.canonical):
+            if found.has_nulls():
+                missed = found.is_null().arg_true()
+                own = texts.gather(missed)
+                if (others := respell(own)) is not own and not others.equals(own):
+                    found = found.scatter(missed, others.to_frame().select(self._position).to_series())
+        return found
+
+    def _with_or_without_point(self, texts: pl.Series) -> pl.Series:
+        if not len(self._with_point) and not texts.str.ends_with(".0").any():
+            return texts
+        return texts.to_frame().select(cells.respelled(pl.first())).to_series()
+
+    @cached_property
+    def _position(self) -> pl.Expr:
+        return pl.first().fill_null("").cast(pl.Enum(self.values), strict=False).to_physical().cast(pl.Int32)
+
+    @cached_property
+    def _with_point(self) -> pl.Series:
+        return self.values.filter(self.values.str.ends_with(".0"))
+
+    @cached_property
+    def _dict(self) -> dict[str, int]:
+        """For plain texts, which have one other spelling. It answers far sooner than Polars can."""
+        known = dict(zip(self.values.to_list(), range(len(self.values)), strict=True))
+        return {value[:-2]: known[value] for value in self._with_point.to_list() if value[:-2]} | known
+
+
+_OF_TABLES: dict[int, Lookup] = {}
+
+
+def find_keys(table: pl.DataFrame) -> Lookup:
+    """For a table's first column. It lasts as long as the table, so that a join costs by its rows alone."""
+    if id(table) not in _OF_TABLES:
+        _OF_TABLES[id(table)] = Lookup(table.to_series().fill_null(""))
+        weakref.finalize(table, _OF_TABLES.pop, id(table), None)
+    return _OF_TABLES[id(table)]
