@@ -15,6 +15,10 @@ N, M, D1 = 5, 3, 4
 PAIRS = list(combinations(range(N), 2))
 
 
+def l_p(layer, f):
+    return sum(x @ weight.T for x, weight in layer(f))
+
+
 def factorized(layer, f, k):
     w = layer.theta[k].T @ layer.theta[k]
     return sum(w[i, j] * (f[i] @ f[j]) for i, j in product(range(N), repeat=2))
@@ -41,7 +45,7 @@ def test_fast_form_is_the_double_sum(literal, rank, rows):
     torch.manual_seed(0)
     layer = products.build(literal.__name__, N, M, D1, rank)
     f, upstream = torch.randn(rows, N, M, requires_grad=True), torch.randn(rows, D1)
-    fast = layer(f)
+    fast = l_p(layer, f)
     slow = torch.stack([torch.stack([literal(layer, row, k) for k in range(D1)]) for row in f])
     torch.testing.assert_close(fast, slow, atol=1e-4, rtol=1e-4)
     inputs = [f, *layer.parameters()]
@@ -66,7 +70,7 @@ def test_compiled_form_is_the_tensor_form_that_gpus_and_onnx_use(form, dim):
 def test_worked_example():
     layer = products.Factorized(fields=3, units=1, rank=1)
     layer.theta.data = torch.tensor([[[1.0, 2, 3]]])
-    assert layer(torch.tensor([[[1.0, 2], [3, 4], [5, 6]]])).item() == 1268
+    assert l_p(layer, torch.tensor([[[1.0, 2], [3, 4], [5, 6]]])).item() == 1268
 
 
 def test_fm_is_weights_plus_pairs():

@@ -24,3 +24,8 @@ def array(x: Tensor) -> Array:
 def width(f: Tensor) -> tuple[int, ...]:
     """A tuple's length is part of its type, so this makes M a constant of the kernel."""
     return (0,) * f.shape[2]
+
+
+def shares(rows: int) -> int:
+    """How many parts of a batch have their gradients summed apart. It does not depend on the threads."""
+    return min(-(-rows // 256), 16)

@@ -113,6 +113,18 @@ def total(_: Any, lanes: Any) -> Any:
     return types.float32(lanes), emit
 
 
+@_intrinsic
+def if_positive(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
+    """Chooses lane by lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sides = zip(*(_parts(context, builder, argument, test, test) for argument in arguments), strict=True)
+        parts = [builder.select(builder.fcmp_ordered(">", x, x.type(None)), yes, no) for x, yes, no in sides]
+        return cgutils.make_anonymous_struct(builder, parts)
+
+    return test(test, then, otherwise), emit
+
+
 def _define(instruction: str, *operations: Any) -> None:
     @_intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:

@@ -30,7 +30,7 @@ class DCNv2(Network):
         require(cross_layers > 0 and (rank is None or rank > 0), "model.cross_layers and model.rank must be above 0.")
         size = layout.fields * dim
         self.crosses = nn.ModuleList(
-            nn.Sequential(nn.Linear(size, rank, bias=False), Linear(rank, size)) if rank else Linear(size, size)
+            nn.Sequential(Linear(size, rank, bias=False), Linear(rank, size)) if rank else Linear(size, size)
             for _ in range(cross_layers)
         )
         self.head = Head(hidden, dropout)
@@ -42,5 +42,5 @@ class DCNv2(Network):
         for cross in self.crosses:
             x = x.addcmul(x_0, cross(x))
         if self.cross_logit is None:
-            return self.head(self.first(x))
-        return self.head(self.first(x_0)) + self.cross_logit(x).squeeze(1)
+            return self.head.after(self.first, x)
+        return self.head.after(self.first, x_0) + self.cross_logit(x).squeeze(1)

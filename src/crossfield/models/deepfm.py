@@ -15,4 +15,4 @@ class DeepFM(FM):
         self.first = Linear(layout.fields * dim, hidden[0])
 
     def score(self, f: Tensor) -> Tensor:
-        return super().score(f) + self.head(self.first(f[:, :, 1:].flatten(1)))
+        return super().score(f) + self.head.after(self.first, f[:, :, 1:].flatten(1))

@@ -2,6 +2,7 @@ import torch
 from torch import Tensor, nn
 
 from crossfield.errors import UnmetNeedError, require
+from crossfield.kernels.attention import attend
 from crossfield.models.base import Network
 from crossfield.models.linear import Linear
 from crossfield.schema import PADDING, Layout
@@ -35,9 +36,8 @@ class DIN(Network):
         fields, recent = ids[:, : -self.layout.recent_items], ids[:, -self.layout.recent_items :]
         f, used = self.embed(fields), recent != PADDING
         liked = self.embed_items(recent.where(used, fields[:, self.item, None]))  # [batch, items, dim]
-        candidate = f[:, self.item, None].expand_as(liked)
-        weights = self.attention(torch.cat([liked, liked * candidate, candidate], dim=2)) * used.unsqueeze(2)
-        return self.mlp(torch.cat([f.flatten(1), (weights * liked).sum(1)], dim=1)).float().flatten() + self.bias
+        interest = attend(liked, used, f[:, self.item], self.attention)
+        return self.mlp(torch.cat([f.flatten(1), interest], dim=1)).float().flatten() + self.bias
 
 
 class Dice(nn.Module):
@@ -48,5 +48,4 @@ class Dice(nn.Module):
         self.norm, self.slope = nn.BatchNorm1d(units, eps=1e-8, affine=False), nn.Parameter(torch.zeros(units))
 
     def forward(self, x: Tensor) -> Tensor:
-        p = self.norm(x).sigmoid()
-        return x * (p + (1 - p) * self.slope)
+        return x * torch.addcmul(self.slope, self.norm(x).sigmoid(), 1 - self.slope)

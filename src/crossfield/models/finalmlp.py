@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from crossfield.errors import require
 from crossfield.models.base import Network
-from crossfield.models.layers import Dropout
+from crossfield.models.layers import Dropout, feed_forward
 from crossfield.models.linear import Linear
 from crossfield.schema import Layout
 
@@ -44,4 +44,4 @@ class _Stream(nn.Module):
 
     def forward(self, f: Tensor) -> Tensor:
         condition = self.condition if self.field is None else f[:, self.field]
-        return self.mlp(2 * self.gate(condition).sigmoid() * f.flatten(1))
+        return feed_forward(self.mlp, 2 * feed_forward(self.gate, condition).sigmoid() * f.flatten(1))

@@ -18,4 +18,4 @@ class FNN(Network):
         self.first = Linear(layout.fields * (1 + dim), hidden[0])
 
     def score(self, f: Tensor) -> Tensor:
-        return self.head(self.first(f.flatten(1)))
+        return self.head.after(self.first, f.flatten(1))

@@ -1,5 +1,6 @@
 """Layers that the networks share."""
 
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -7,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from crossfield.errors import require
-from crossfield.models.linear import Linear
+from crossfield.kernels.mlp import mlp, suits_mlp
+from crossfield.models.linear import Linear, linear
 
 Activation = Literal["relu", "tanh"]
+Term = tuple[Tensor, Tensor]  # inputs [batch, n] and their weights [units, n]
 
 
 class Dropout(nn.Module):
@@ -42,3 +45,29 @@ class Head(nn.Sequential):
             self.append(Linear(width, following, bias=not is_last, after_relu=activation == "relu"))
             nn.init.kaiming_normal_(self[-1].weight, nonlinearity=activation)  # type: ignore[arg-type]
         self.append(nn.Flatten(0))
+
+    def after(self, first: nn.Linear, x: Tensor, more: Sequence[Term] = ()) -> Tensor:
+        """`self(first(x))`, with any more terms added to the first layer."""
+        return feed_forward([first, *self], x, more)
+
+
+def feed_forward(layers: Iterable[nn.Module], x: Tensor, more: Sequence[Term] = ()) -> Tensor:
+    """Runs linear layers that have an activation after each, as one kernel where that is faster."""
+    first, *rest = layers
+    assert isinstance(first, nn.Linear)
+    later = {place: layer for place, layer in enumerate(rest, 1) if isinstance(layer, nn.Linear)}
+    weights = [first.weight, *(weight for _, weight in more), *(layer.weight for layer in later.values())]
+    if suits_mlp(x, weights) and all(map(_is_plain, rest)):
+        biases = [bias for layer in (first, *later.values()) if (bias := layer.bias) is not None]
+        x, rest = mlp([x, *(inputs for inputs, _ in more)], weights, biases), rest[max(later, default=0) :]
+    else:
+        x = first(x)
+        for term in more:
+            x += linear(*term)
+    for layer in rest:
+        x = layer(x)
+    return x
+
+
+def _is_plain(layer: nn.Module) -> bool:
+    return layer.rate == 0 if isinstance(layer, Dropout) else isinstance(layer, nn.Linear | nn.ReLU | nn.Flatten)

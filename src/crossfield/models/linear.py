@@ -7,9 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from crossfield.kernels.dispatch import on_kernels
+from crossfield.kernels.mlp import mlp, suits_mlp
 from crossfield.kernels.sparse_product import COLUMNS, sparse_product
 
 _LARGE = 1 << 15  # weights; a smaller layer gains nothing
+_WORTH_A_KERNEL = 1 << 21  # multiplications
 _DENSE = 0.55  # the share of non-zeros at which skipping the rest stops paying
 _CPU = torch.cpu.get_capabilities()
 # Torch's own products go through MKL, which leaves AVX-512 unused on AMD's CPUs. Only they have SSE4a.
@@ -32,6 +34,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, after_relu: bo
         if x.ndim == 2:
             return _Skipping.apply(x, weight, bias, after_relu)
         return linear(x.reshape(-1, x.shape[-1]), weight, bias, after_relu).view(*x.shape[:-1], -1)
+    if x.ndim == 2 and suits_mlp(x, [weight]) and len(x) * weight.numel() >= _WORTH_A_KERNEL:
+        return mlp([x], [weight], [] if bias is None else [bias])
     return functional.linear(x, weight, bias)
 
 

@@ -49,11 +49,9 @@ class PNN(Network):
         return f"Neural network with {' and '.join(kinds) or 'no'} products of the fields"
 
     def score(self, f: Tensor) -> Tensor:
-        first = self.l_z(f.flatten(1))
+        z = f.flatten(1)
         if self.multiplied is not None:
             f = f.index_select(1, self.multiplied)
         if self.mix is not None:
             f = self.mix(f)
-        for l_p in self.l_p:
-            first += l_p(f)
-        return self.head(first)
+        return self.head.after(self.l_z, z, [term for l_p in self.l_p for term in l_p(f)])

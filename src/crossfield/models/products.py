@@ -1,4 +1,4 @@
-"""The product layers of PNN. Each maps field embeddings f [batch, N, M] to l_p [batch, D1].
+"""The product layers of PNN. Each maps field embeddings f [batch, N, M] to the terms whose sum is l_p [batch, D1].
 
 Pairs are in the order (0,1), (0,2), ..., (1,2), ...
 """
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from crossfield.errors import require
 from crossfield.kernels.inner_product import inner_products
 from crossfield.kernels.kernel_product import kernel_products
-from crossfield.models.linear import Linear, linear
+from crossfield.models.layers import Term
 
 
 def build(form: str, fields: int, dim: int, units: int, rank: int) -> nn.Module:
@@ -41,12 +41,11 @@ class Factorized(nn.Module):
         require(rank > 0, "model.rank must be at least 1.")
         self.theta = nn.Parameter(torch.randn(units, rank, fields) / (fields * rank) ** 0.5)
 
-    def forward(self, f: Tensor) -> Tensor:
+    def forward(self, f: Tensor) -> list[Term]:
         # Going through W moves far less memory than the [batch, D1, M] of the sums would.
         w = self.theta.transpose(1, 2) @ self.theta
         i, j = torch.triu_indices(f.shape[1], f.shape[1], offset=1, device=f.device)
-        squares = (f * f).sum(2) @ w.diagonal(dim1=1, dim2=2).T
-        return squares + linear(inner_products(f), 2 * w[:, i, j])
+        return [((f * f).sum(2), w.diagonal(dim1=1, dim2=2)), (inner_products(f), 2 * w[:, i, j])]
 
 
 class Superposition(nn.Module):
@@ -54,11 +53,11 @@ class Superposition(nn.Module):
 
     def __init__(self, dim: int, units: int) -> None:
         super().__init__()
-        self.w = Linear(dim * dim, units, bias=False)
+        self.w = nn.Linear(dim * dim, units, bias=False)
 
-    def forward(self, f: Tensor) -> Tensor:
+    def forward(self, f: Tensor) -> list[Term]:
         s = f.sum(1)
-        return self.w((s.unsqueeze(2) @ s.unsqueeze(1)).flatten(1))
+        return [((s.unsqueeze(2) @ s.unsqueeze(1)).flatten(1), self.w.weight)]
 
 
 class Pairs(nn.Module):
@@ -66,10 +65,10 @@ class Pairs(nn.Module):
 
     def __init__(self, pairs: int, units: int) -> None:
         super().__init__()
-        self.w = Linear(pairs, units, bias=False)
+        self.w = nn.Linear(pairs, units, bias=False)
 
-    def forward(self, f: Tensor) -> Tensor:
-        return self.w(inner_products(f))
+    def forward(self, f: Tensor) -> list[Term]:
+        return [(inner_products(f), self.w.weight)]
 
 
 class Kernel(nn.Module):
@@ -78,7 +77,7 @@ class Kernel(nn.Module):
     def __init__(self, pairs: int, dim: int, units: int) -> None:
         super().__init__()
         self.k = nn.Parameter(torch.eye(dim) + torch.randn(pairs, dim, dim) / dim)
-        self.w = Linear(pairs, units, bias=False)
+        self.w = nn.Linear(pairs, units, bias=False)
 
-    def forward(self, f: Tensor) -> Tensor:
-        return self.w(kernel_products(f, self.k))
+    def forward(self, f: Tensor) -> list[Term]:
+        return [(kernel_products(f, self.k), self.w.weight)]

@@ -125,8 +125,8 @@ class Backprop(LightningLearner):
         return f if self.anchor is None else f + self.anchor(ids)
 
     def _lookup_items(self, ids: Tensor) -> Tensor:
-        flat = ids.to(torch.int32).flatten()
-        rows = (self.model.table[flat] * self.rows.shrinkage(self._now(ids), flat)).requires_grad_()
+        flat = ids.to(torch.int32).flatten().contiguous()
+        rows = self.rows.lookup_items(self.model.table, flat, self._now(ids)).requires_grad_()
         self.items_looked_up.append((flat, rows))
         return (rows if self.anchor is None else rows + self.anchor.table[flat]).unflatten(0, ids.shape)
 

@@ -51,6 +51,15 @@ class RowOptimizer(nn.Module):
         row_kernels.lookup(table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), int(steps), f.numpy())
         return f
 
+    def lookup_items(self, table: Tensor, ids: Tensor, steps: Steps) -> Tensor:
+        """[ids] to [ids, width]."""
+        if not table.is_cpu:
+            return table[ids] * self.shrinkage(steps, ids)
+        rows = torch.empty(len(ids), table.shape[1])
+        arrays = table.numpy(), self.state.numpy(), ids.numpy().reshape(-1, 1), np.arange(2)
+        row_kernels.lookup(*arrays, int(steps), rows.unsqueeze(1).numpy())
+        return rows
+
     def step(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: Steps, items: Lookup | None = None) -> None:
         """Takes step number `steps + 1`, given the gradient of what `lookup` returned, and that of any more `items`."""
         if not table.is_cpu:

@@ -1,0 +1,37 @@
+"""The kernels that stand for several layers, against torch's own layers, in values and in gradients."""
+
+import pytest
+import torch
+from torch import nn
+
+from crossfield.kernels import attention
+from crossfield.kernels.mlp import mlp
+
+
+def assert_same(fast, plain, inputs):
+    upstream = torch.randn_like(plain)
+    found = [(y, *torch.autograd.grad(y, inputs, upstream)) for y in (fast, plain)]
+    torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "parts", "units"), [(1, [3], [1]), (70, [33, 6], [48, 17, 1]), (601, [16, 21], [64, 35])]
+)
+def test_mlp(rows, parts, units):
+    torch.manual_seed(0)
+    inputs = [torch.randn(rows, part, requires_grad=True) for part in parts]
+    layers = [nn.Linear(*sizes) for sizes in zip([sum(parts), *units], units, strict=False)]
+    plain = layers[0](torch.cat(inputs, 1))
+    for layer in layers[1:]:
+        plain = layer(plain.relu())
+    weights = [*layers[0].weight.split(parts, 1), *(layer.weight for layer in layers[1:])]
+    fast = mlp(inputs, weights, [layer.bias for layer in layers])
+    assert_same(fast, plain, [*inputs, *nn.ModuleList(layers).parameters()])
+
+
+def test_attention():
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Linear(48, 36), nn.PReLU(), nn.Linear(36, 1))
+    items, candidate = torch.randn(301, 5, 16, requires_grad=True), torch.randn(301, 16, requires_grad=True)
+    given = items, torch.rand(301, 5) < 0.6, candidate, layers
+    assert_same(attention.attend(*given), attention.with_tensors(*given), [items, candidate, *layers.parameters()])
