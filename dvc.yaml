@@ -3,7 +3,7 @@ vars:
 
 stages:
   sample:
-    cmd: python pipelines/sample.py
+    cmd: python -m crossfield.warm pipelines/sample.py
     always_changed: true
     outs:
       - build/sample.stamp: {cache: false}
@@ -27,7 +27,7 @@ stages:
   train:
     foreach: ${models}
     do:
-      cmd: python pipelines/train.py ${key}
+      cmd: python -m crossfield.warm pipelines/train.py ${key}
       deps:
         - pipelines/train.py
         - build/${item.after}
@@ -38,12 +38,12 @@ stages:
         - build/models/${key}
 
   evaluate:
-    cmd: python pipelines/evaluate.py
+    cmd: python -m crossfield.warm pipelines/evaluate.py
     deps: [pipelines/evaluate.py, build/models, build/config/evaluate.yaml]
     outs: [build/report, build/winner, build/champion]
 
   show:
-    cmd: python pipelines/show.py
+    cmd: python -m crossfield.warm pipelines/show.py
     always_changed: true
     deps: [build/report]
 

@@ -35,7 +35,8 @@ def sample() -> None:
 @command()
 def configure() -> None:
     """Composes conf/ and params.yaml into one file for each stage, since `dvc repro` does not run Hydra."""
-    from crossfield.config import pipeline
+    with importing():
+        from crossfield.config import pipeline
 
     resolved = pipeline.resolve()
     pipeline.FOLDER.mkdir(parents=True, exist_ok=True)
@@ -46,8 +47,9 @@ def configure() -> None:
 @command()
 def prepare() -> None:
     """Splits and encodes the data, into build/data."""
-    from crossfield.config import compose, pipeline
-    from crossfield.data import prepare
+    with importing():
+        from crossfield.config import compose, pipeline
+        from crossfield.data import prepare
 
     prepare.prepare(compose.to_data(pipeline.read("prepare")["data"]), BUILD / "data")
 

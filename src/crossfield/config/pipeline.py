@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from crossfield.config import compose
+from crossfield.data.reading.sources import find_beside
 from crossfield.data.reading.table import all_files, unused_files
 from crossfield.errors import require
 from crossfield.schema import PARTS, Json, flatten
@@ -25,11 +26,12 @@ _FOR_TRAINING = ("model", "fm", "fit", "trainer", "experiment", "metric")
 def resolve() -> dict[str, Json]:
     """By file name: `prepare`, `tune`, `evaluate`, `show`, and one for each model."""
     changes = yaml.safe_load(Path("params.yaml").read_text("utf-8")) or {}
-    listed = compose.plain(compose.load([]))["pipeline"]["models"]
+    unchanged = compose.plain(compose.load([]))
+    listed = unchanged["pipeline"]["models"]
     shared = flatten({key: value for key, value in changes.items() if key == "fm" or key not in (*listed, "model")})
     require(not any(key.startswith("pipeline.models") for key in shared), "List the models in conf/pipeline.yaml.")
     require(isinstance(changes.get("model", {}), dict), "List the models in conf/pipeline.yaml.")
-    base = compose.plain(compose.load(_overrides(shared)))
+    base = compose.plain(compose.load(_overrides(shared))) if shared else unchanged
     if compose.project(base).champion.onnx:  # ONNX cannot carry a history
         shared = {key: value for key, value in shared.items() if not key.startswith("data.history.")}
         shared["data.history"] = False
@@ -102,7 +104,10 @@ def _start_digest(start: str) -> str:
 
 def _require_written_first(data: Data) -> None:
     """DVC orders stages by their deps alone, and would run one that writes the log after those that read it."""
-    named = [data.path, data.users.path, data.items.path, *(getattr(data, part) for part in PARTS)]
+    main = Path(data.path or data.train or "")
+    inside = main / "*" if main.is_dir() else main
+    companions = [find_beside(side.path, inside) for side in (data.users, data.items) if side.path]
+    named = [data.path, *companions, *(getattr(data, part) for part in PARTS)]
     paths = [Path(re.split(r"[*?[]", source)[0]).resolve() for source in named if source]
     if not (outside := [path for path in paths if not path.is_relative_to(Path("data").resolve())]):
         return

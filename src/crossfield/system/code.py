@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from crossfield.schema import Json, flatten
@@ -13,16 +13,16 @@ from crossfield.system.workspace import PACKAGE
 def code_digest(*modules: str, project: Path | None = None) -> str:
     """Covers these modules and all that they import from crossfield or the project. Nothing is imported for it."""
     found: dict[str, str] = {}
-    waiting = list(modules)
+    waiting, file_of = list(modules), cache(partial(source_file, project=project))
     while waiting:
         module = waiting.pop()
-        if module not in found and (path := source_file(module, project)):
+        if module not in found and (path := file_of(module)):
             found[module] = files.file_digest(path)
             for template in (path.with_suffix(suffix) for suffix in (".html", ".css")):  # the report's
                 found |= {template.name: files.file_digest(template)} if template.exists() else {}
             package = module if path.name == "__init__.py" else module.rpartition(".")[0]
             for parent, name in _imports(path, package, found[module]):
-                waiting.append(f"{parent}.{name}" if name and source_file(f"{parent}.{name}", project) else parent)
+                waiting.append(f"{parent}.{name}" if name and file_of(f"{parent}.{name}") else parent)
     return files.digest(found)
 
 

@@ -1,0 +1,139 @@
+"""A server that forks for each caller. The fork stands in for the caller: its streams, its signals and its status."""
+
+import atexit
+import ctypes
+import json
+import os
+import select
+import signal
+import socket
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+_STREAMS = (0, 1, 2)
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+_PR_SET_PDEATHSIG = 1
+
+
+def ask(address: str, arguments: list[str]) -> int | None:
+    """Waits for a fork to do the work, and gives its exit status; or None, if no server took the work on."""
+    with socket.socket(socket.AF_UNIX) as server:
+        try:
+            server.connect(address)
+            if not _is_same_user(server):
+                return None
+            socket.send_fds(server, [b"."], _STREAMS)
+            server.sendall(json.dumps([arguments, str(Path.cwd()), dict(os.environ)]).encode() + b"\n")
+            if not server.recv(1):
+                return None
+        except OSError:
+            return None
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
+        for number in _STOPS:
+            signal.signal(number, lambda number, _: server.send(bytes([number])))
+        with suppress(ConnectionError):
+            if status := server.recv(1):
+                return status[0]
+        return 128 + signal.SIGKILL  # the server was killed, and the fork with it
+
+
+def serve(listener: socket.socket, owner: int, prepare: Callable[[], None], work: Callable[[list[str]], None]) -> None:
+    """Prepares once, and then forks to work on each caller's arguments. It ends with `owner`, a process's pidfd."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+    busy, server = threading.Lock(), os.getpid()
+
+    def end_with_owner() -> None:
+        select.select([owner], [], [])
+        with busy:  # a fork gets the time to stop cleanly
+            os._exit(0)
+
+    threading.Thread(target=end_with_owner, daemon=True).start()
+    ending = _Ending()
+    prepare()
+    while True:
+        caller, _ = listener.accept()
+        with caller, busy:
+            if not (request := _receive(caller)):
+                continue
+            streams, arguments, folder, environment = request
+            if fork := os.fork():
+                for stream in streams:
+                    os.close(stream)
+                _attend(caller, fork)
+                continue
+        listener.close()
+        _become(server, streams, folder, environment)
+        with ending:
+            work(arguments)
+        return
+
+
+class _Ending:
+    """Ends a fork once all other exit handlers have run. Taking its libraries apart would cost half a second."""
+
+    def __init__(self) -> None:
+        self.status = 0
+        atexit.register(self._leave)  # the first to be registered is the last to run
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        code = error.code if isinstance(error, SystemExit) else error
+        self.status = code if isinstance(code, int) else int(code is not None)
+
+    def _leave(self) -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(self.status)
+
+
+def _is_same_user(peer: socket.socket) -> bool:
+    """An address that is no file has no permissions."""
+    _, user, _ = struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return user == os.geteuid()
+
+
+def _receive(caller: socket.socket) -> tuple[list[int], list[str], str, dict[str, str]] | None:
+    """None if the caller is a stranger, or did not wait."""
+    with suppress(OSError, ValueError), caller.makefile("rb") as lines:
+        if _is_same_user(caller):
+            streams = socket.recv_fds(caller, 1, len(_STREAMS))[1]
+            arguments, folder, environment = json.loads(lines.readline())
+            caller.sendall(b".")
+            return streams, arguments, folder, environment
+    return None
+
+
+def _attend(caller: socket.socket, fork: int) -> None:
+    """Passes the caller's signals on, kills the fork if the caller dies, and tells the caller how the fork ended."""
+    ended = os.pidfd_open(fork)
+    while ended not in select.select([caller, ended], [], [])[0]:
+        if not (number := caller.recv(1)):
+            os.kill(fork, signal.SIGKILL)
+            break
+        # One that came here too went to the whole group, as Ctrl-C does. A second would cut the fork's clean-up short.
+        if not signal.sigtimedwait([number[0]], 0.05):
+            os.kill(fork, number[0])
+    os.close(ended)
+    status = os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
+    with suppress(ConnectionError):
+        caller.send(bytes([status if status >= 0 else 128 - status]))
+
+
+def _become(server: int, streams: list[int], folder: str, environment: dict[str, str]) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != server:
+        os._exit(1)
+    for given, own in zip(streams, _STREAMS, strict=True):
+        os.dup2(given, own)
+        os.close(given)
+    sys.stdout.reconfigure(line_buffering=os.isatty(1))  # type: ignore[union-attr]
+    os.chdir(folder)
+    os.environ.update(environment)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
