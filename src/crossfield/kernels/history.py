@@ -66,6 +66,19 @@ def running_means(starts: Array, moment: Array, value: Array, keep: float, prior
 
 
 @njit(cache=True, nogil=True)
+def at_earlier_moment(starts: Array, moment: Array, means: Array, order: Array) -> Array:
+    """For each grouped event, its group's running mean before its moment, or 0. They come back ungrouped."""
+    found = np.empty(len(means), np.float32)
+    for group in range(len(starts) - 1):
+        earlier = 0.0
+        for event in range(starts[group], starts[group + 1]):
+            if event > starts[group] and moment[event] != moment[event - 1]:
+                earlier = means[event - 1]
+            found[order[event]] = earlier
+    return found
+
+
+@njit(cache=True, nogil=True)
 def before(starts: Array, moment: Array, code: Array, cutoff: Array) -> tuple[Array, Array]:
     """For each query, how many events of its code have a moment below its cut-off, and where they end.
 

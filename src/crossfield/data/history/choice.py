@@ -52,7 +52,7 @@ def _features(column: Column, excess: Array, moment: Array | None) -> Array:
         counts = whole.counts[column.codes] - own_counts
         return np.array([np.log1p(counts), shrunken(counts, whole.sums[column.codes] - own_sums)], np.float32)
     line, values = Timeline(column, moment), excess.astype(np.float32)
-    means = (line.earlier_means(values, column.codes, moment, half_life) for half_life in (None, _HALF_LIFE))
+    means = (line.earlier_means(values, half_life) for half_life in (None, _HALF_LIFE))
     return np.array([np.log1p(line.before(column.codes, moment)[0]), *means], np.float32)
 
 

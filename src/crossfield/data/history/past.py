@@ -29,20 +29,20 @@ class Timeline:
         self.kinds = self.means = np.empty(0)  # as `kernels.features` takes them
 
     def running_mean(self, values: Array, half_life: float | None = None) -> Array:
-        """Of the events' values, in grouped order. A half-life is in moments of the group's own."""
+        """Of values in grouped order. A half-life is in moments of the group's own."""
         means = np.empty(len(values), np.float32)
         keep, prior = (0.5 ** (1 / half_life), _RECENT_PRIOR) if half_life else (1.0, _PRIOR)
-        self.kernels.running_means(self.starts, self.moment, values[self.order], keep, prior, means)
+        self.kernels.running_means(self.starts, self.moment, values, keep, prior, means)
         return means
 
     def before(self, codes: Array, cutoff: Array) -> tuple[Array, Array]:
         """How many events of each code precede its cut-off moment, and where they end."""
         return self.kernels.before(self.starts, self.moment, codes, cutoff)
 
-    def earlier_means(self, values: Array, codes: Array, moment: Array, half_life: float | None = None) -> Array:
+    def earlier_means(self, values: Array, half_life: float | None = None) -> Array:
         """For its own events, the mean over those of earlier moments."""
-        counts, ends = self.before(codes, moment)
-        return np.where(counts > 0, self.running_mean(values, half_life)[ends - 1], 0)
+        means = self.running_mean(values.take(self.order), half_life)
+        return self.kernels.at_earlier_moment(self.starts, self.moment, means, self.order)
 
 
 @dataclass(eq=False)
@@ -144,25 +144,24 @@ class _Index:
         def in_order(key: int) -> Column:
             return Column(events.columns[key].values, events.columns[key].codes[order])
 
-        def earlier_rate(key: int) -> Array:
-            return self.lines[key].earlier_means(excess, in_order(key).codes, moment)
-
         def fill(key: int) -> None:
             line, surprise = self.lines[key], excess - sum(rate for other, rate in rates.items() if other != key)
             others, names = {"count": line.kernels.COUNT, "gap": line.kernels.GAP}, past.features[key]
             means = [name for name in names if name not in others]
             line.kinds = np.array([others.get(name) or means.index(name) for name in names], np.int64)
+            surprise = surprise.take(line.order)
             line.means = np.empty((len(excess), len(means)), np.float32)
             for column, name in enumerate(means):
                 half_life = float(name.partition("_")[2] or 0)
-                line.means[:, column] = line.running_mean(excess if name == "rate" else surprise, half_life)
+                values = excess.take(line.order) if name == "rate" else surprise
+                line.means[:, column] = line.running_mean(values, half_life)
             del line.order
 
         keys, main = range(len(past.keys)), [key for key in (past.user, past.item) if key is not None]
         del outcome, mean_so_far
         # One key at a time, since each takes several arrays as long as the events while it is built.
         self.lines = {key: Timeline(in_order(key), moment) for key in main}
-        rates = {key: earlier_rate(key) for key in main}
+        rates = {key: self.lines[key].earlier_means(excess) for key in main}
         for key in keys:
             self.lines[key] = self.lines.get(key) or Timeline(in_order(key), moment)
             fill(key)

@@ -75,14 +75,18 @@ def as_text(rows: pl.DataFrame, only: set[str] | None = None) -> pl.DataFrame:
         require(not inner.is_nested(), f"Column '{name}' is nested; flatten it, or add it to data.ignore.")
         ready = (len(column) <= FEW and dtype.is_integer()) or are_few_and_plain(column)
         columns[name] = column.cast(pl.String) if ready else _text(pl.nth(position), dtype)
-    return (
-        rows.select(**columns) if any(isinstance(own, pl.Expr) for own in columns.values()) else pl.DataFrame(columns)
-    )
+    if not any(isinstance(own, pl.Expr) for own in columns.values()):
+        return pl.DataFrame(columns)
+    texts = rows.select(**columns)
+    # Asking takes a sixth of the time that replacing does, and few columns need it.
+    odd = texts.select(pl.exclude(SOURCE, LINE).is_in(list(_RESPELLED)).any())
+    return texts.with_columns(pl.nth(2 + n).replace(_RESPELLED) for n, found in enumerate(odd.row(0)) if found)
 
 
 def _text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if isinstance(dtype, pl.List | pl.Array):
-        values = column.cast(pl.List(dtype.inner)).list.eval(_text(pl.element(), dtype.inner))  # type: ignore[arg-type]
+        each = _text(pl.element(), dtype.inner).replace(_RESPELLED)  # type: ignore[arg-type]
+        values = column.cast(pl.List(dtype.inner)).list.eval(each)
         return values.list.join(LIST_MARK) + LIST_MARK
     if isinstance(dtype, pl.BaseExtension):
         return _text(column.ext.storage(), dtype.ext_storage())  # type: ignore[arg-type]
@@ -94,8 +98,7 @@ def _text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if dtype.is_integer():
         return column.cast(pl.String)
-    text = column.cast(pl.String).str.strip_chars()
-    return text.replace(_RESPELLED)
+    return column.cast(pl.String).str.strip_chars()
 
 
 def bytes_as_text(cell: bytes) -> str:

@@ -25,20 +25,22 @@ class Lookup:
             texts = pl.Series([text or None for text in texts], dtype=pl.String)
         if isinstance(texts, pl.Series):
             if len(self.values) > _MOST_IN_DICT or not cells.are_few_and_plain(texts):
-                return self._find(texts).fill_null(-1).to_numpy()
+                return self._find(texts)
             texts = [text or "" for text in texts.to_list()]
         known = self._dict
         return np.array([known.get(text, -1) for text in texts], np.int32)
 
-    def _find(self, texts: pl.Series) -> pl.Series:
-        found = texts.to_frame().select(self._position).to_series()
-        for respell in (self._with_or_without_point, cells.canonical):
-            if found.has_nulls():
-                missed = found.is_null().arg_true()
-                own = texts.gather(missed)
-                if (others := respell(own)) is not own and not others.equals(own):
-                    found = found.scatter(missed, others.to_frame().select(self._position).to_series())
+    def _find(self, texts: pl.Series) -> Array:
+        found = self._as_spelled(texts)
+        if len(missed := np.flatnonzero(found < 0)):
+            own, found = texts.gather(missed), found.copy()
+            for respell in (self._with_or_without_point, cells.canonical):
+                if (others := respell(own)) is not own:
+                    found[missed] = np.where(found[missed] < 0, self._as_spelled(others), found[missed])
         return found
+
+    def _as_spelled(self, texts: pl.Series) -> Array:
+        return texts.to_frame().select(self._position).to_series().to_numpy()
 
     def _with_or_without_point(self, texts: pl.Series) -> pl.Series:
         if not len(self._with_point) and not texts.str.ends_with(".0").any():
@@ -47,7 +49,8 @@ class Lookup:
 
     @cached_property
     def _position(self) -> pl.Expr:
-        return pl.first().fill_null("").cast(pl.Enum(self.values), strict=False).to_physical().cast(pl.Int32)
+        known = pl.first().fill_null("").cast(pl.Enum(self.values), strict=False)
+        return known.to_physical().cast(pl.Int32).fill_null(-1)
 
     @cached_property
     def _with_point(self) -> pl.Series:
