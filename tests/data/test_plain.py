@@ -94,11 +94,11 @@ def outcome(encode, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("seed", "changes", "most_in_dict"),
-    [(0, {}, 100), (1, {"decimal": ","}, 0), (2, {"time_format": "year first"}, 100)],
+    ("seed", "changes", "in_dict"),
+    [(0, {}, True), (1, {"decimal": ","}, False), (2, {"time_format": "year first"}, True)],
 )
-def test_plain_rows_get_what_the_general_way_gives(encoder, seed, changes, most_in_dict, monkeypatch):
-    monkeypatch.setattr(lookup, "_MOST_IN_DICT", most_in_dict)
+def test_plain_rows_get_what_the_general_way_gives(encoder, seed, changes, in_dict, monkeypatch):
+    monkeypatch.setattr(lookup.Lookup, "_takes_dict", lambda _: in_dict)
     encoder, rng, taken = replace(encoder, **changes), random.Random(seed), 0
 
     def cleaned(frame, unseen):

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from crossfield.data.features.encoder import Encoder
-from crossfield.data.reading.lookup import Lookup
+from crossfield.data.reading.lookup import Lookup, kept_lookup
 from crossfield.schema import Array, spans
 from crossfield.system.files import read_json, write_json
 
@@ -53,11 +53,11 @@ class Catalogue:
 
     @cached_property
     def find_users(self) -> Lookup:
-        return Lookup(self.users.to_series().fill_null(""))
+        return kept_lookup(self.users)
 
     @cached_property
     def find_items(self) -> Lookup:
-        return Lookup(self.items.to_series().fill_null(""))
+        return kept_lookup(self.items)
 
     def with_seen(self, pairs: pl.DataFrame) -> "Catalogue":
         """A copy in which these users, in the first column, have seen these items too. New users go last."""

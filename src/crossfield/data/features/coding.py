@@ -12,7 +12,7 @@ from crossfield.data.hashing import combined, mixed, text_checksums, text_hashes
 from crossfield.data.history.feature import Answers, Key, Queries
 from crossfield.data.parallel import for_each
 from crossfield.data.reading.cells import Texts
-from crossfield.data.reading.lookup import Lookup
+from crossfield.data.reading.lookup import kept_lookup
 from crossfield.schema import FALLBACK, PADDING, Array, Batch, Field, Layout, spans
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -25,7 +25,7 @@ class Coder:
         self, fields: Sequence[Field], layout: Layout, vocabularies: dict[str, pl.Series], canonical_hashes: bool
     ) -> None:
         self.fields, self.layout, self.canonical_hashes = fields, layout, canonical_hashes
-        self.lookups = {name: Lookup(values) for name, values in vocabularies.items()}
+        self.lookups = {name: kept_lookup(values) for name, values in vocabularies.items()}
         self.offsets = np.array(layout.offsets, np.int32)
         self.numeric = np.array(layout.numeric, int)
         self.edges = _padded([fields[number].edges for number in layout.numeric])

@@ -17,7 +17,7 @@ from crossfield.data.features.numbers import EXACT
 from crossfield.data.history.feature import AFTER_ALL
 from crossfield.data.reading import times
 from crossfield.data.reading.cells import FEW, is_plain
-from crossfield.data.reading.lookup import find_keys
+from crossfield.data.reading.lookup import kept_lookup
 from crossfield.schema import Array, Field, column_name
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
@@ -66,7 +66,7 @@ class PlainColumns(Columns):
         for side in self.sides:
             key, *others = side.columns
             if name in others and key in self.columns:
-                column, places = side.get_column(name), find_keys(side)(_texts(self._cells(key)))
+                column, places = side.get_column(name), kept_lookup(side)(_texts(self._cells(key)))
                 return [column.item(place) if place >= 0 else None for place in places.tolist()]
         raise NotPlainError
 

@@ -11,6 +11,7 @@ from crossfield.data.reading.cells import Texts
 from crossfield.schema import Array
 
 _MOST_IN_DICT = 250_000  # values, which take about 30 MB there
+_MOST_IN_BOTH = 20_000
 
 
 class Lookup:
@@ -21,14 +22,17 @@ class Lookup:
 
     def __call__(self, texts: Texts) -> Array:
         """-1 where a text is not in the list."""
-        if len(self.values) > _MOST_IN_DICT and isinstance(texts, list):
-            texts = pl.Series([text or None for text in texts], dtype=pl.String)
-        if isinstance(texts, pl.Series):
-            if len(self.values) > _MOST_IN_DICT or not cells.are_few_and_plain(texts):
-                return self._find(texts)
-            texts = [text or "" for text in texts.to_list()]
-        known = self._dict
-        return np.array([known.get(text, -1) for text in texts], np.int32)
+        if self._takes_dict() and (isinstance(texts, list) or cells.are_few_and_plain(texts)):
+            known, listed = self._dict, texts if isinstance(texts, list) else texts.to_list()
+            return np.array([known.get(text or "", -1) for text in listed], np.int32)
+        return self._find(
+            pl.Series([text or None for text in texts], dtype=pl.String) if isinstance(texts, list) else texts
+        )
+
+    def _takes_dict(self) -> bool:
+        """A long list that Polars has indexed is not indexed again for the odd small chunk."""
+        most = _MOST_IN_BOTH if "_position" in vars(self) else _MOST_IN_DICT
+        return len(self.values) <= most or "_dict" in vars(self)
 
     def _find(self, texts: pl.Series) -> Array:
         found = self._as_spelled(texts)
@@ -63,12 +67,14 @@ class Lookup:
         return {value[:-2]: known[value] for value in self._with_point.to_list() if value[:-2]} | known
 
 
-_OF_TABLES: dict[int, Lookup] = {}
+_KEPT: dict[int, Lookup] = {}
 
 
-def find_keys(table: pl.DataFrame) -> Lookup:
-    """For a table's first column. It lasts as long as the table, so that a join costs by its rows alone."""
-    if id(table) not in _OF_TABLES:
-        _OF_TABLES[id(table)] = Lookup(table.to_series().fill_null(""))
-        weakref.finalize(table, _OF_TABLES.pop, id(table), None)
-    return _OF_TABLES[id(table)]
+def kept_lookup(values: pl.Series | pl.DataFrame) -> Lookup:
+    """For a series, or a table's first column. It lasts as long as they do, so all copies of a model share it."""
+    if id(values) not in _KEPT:
+        _KEPT[id(values)] = Lookup(
+            values.clone() if isinstance(values, pl.Series) else values.to_series().fill_null("")
+        )
+        weakref.finalize(values, _KEPT.pop, id(values), None)
+    return _KEPT[id(values)]

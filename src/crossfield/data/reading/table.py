@@ -11,7 +11,7 @@ import polars as pl
 from crossfield.data.copies import row_hashes
 from crossfield.data.reading import cells, folders, sources, sql
 from crossfield.data.reading.cells import IGNORED, LINE, SOURCE
-from crossfield.data.reading.lookup import find_keys
+from crossfield.data.reading.lookup import kept_lookup
 from crossfield.data.reading.targets import TargetReader
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import PARTS, column_name
@@ -105,7 +105,7 @@ def join_sides(rows: pl.DataFrame, sides: Iterable[pl.DataFrame]) -> pl.DataFram
     for side in sides:
         key, *others = side.columns
         if key in rows.columns and (absent := [name for name in others if name not in rows.columns]):
-            found = find_keys(side)(rows[key])
+            found = kept_lookup(side)(rows[key])
             places = pl.Series(found.astype(np.uint32))
             if len(unknown := np.flatnonzero(found < 0)):
                 places = places.scatter(unknown, None)
