@@ -113,7 +113,7 @@ def _receive(caller: socket.socket) -> tuple[list[int], list[str], str, dict[str
 def _attend(caller: socket.socket, fork: int) -> None:
     """Passes the caller's signals on, kills the fork if the caller dies, and tells the caller how the fork ended."""
     ended = os.pidfd_open(fork)
-    while ended not in select.select([caller, ended], [], [])[0]:
+    while ended not in select.select([caller.fileno(), ended], [], [])[0]:
         if not (number := caller.recv(1)):
             os.kill(fork, signal.SIGKILL)
             break
