@@ -19,7 +19,7 @@ _CRC_TABLE = np.array([zlib.crc32(bytes([byte]), _ONES) ^ _ONES for byte in rang
 
 def mixed(values: Array) -> Array:
     """SplitMix64's output for each value."""
-    return combined([values])
+    return combined([values.ravel()]).reshape(values.shape)
 
 
 def float_bits(values: Array) -> Array:
