@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from crossfield.kernels import attention
+from crossfield.kernels import attention, fm
 from crossfield.kernels.mlp import mlp
 
 
@@ -35,3 +35,9 @@ def test_attention():
     items, candidate = torch.randn(301, 5, 16, requires_grad=True), torch.randn(301, 16, requires_grad=True)
     given = items, torch.rand(301, 5) < 0.6, candidate, layers
     assert_same(attention.attend(*given), attention.with_tensors(*given), [items, candidate, *layers.parameters()])
+
+
+def test_fm():
+    torch.manual_seed(0)
+    f = torch.randn(9, 5, 17, requires_grad=True)
+    assert_same(fm.fm_scores(f), fm.with_tensors(f), [f])

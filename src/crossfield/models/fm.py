@@ -1,5 +1,6 @@
 from torch import Tensor
 
+from crossfield.kernels.fm import fm_scores
 from crossfield.models.base import Network
 from crossfield.schema import Layout
 
@@ -13,5 +14,4 @@ class FM(Network):
         super().__init__(layout, width=1 + dim)
 
     def score(self, f: Tensor) -> Tensor:
-        total, squares = f.sum(1), (f * f).sum(1)  # [batch, 1 + dim]
-        return total[:, 0] + 0.5 * (total * total - squares)[:, 1:].sum(1)
+        return fm_scores(f)
