@@ -77,8 +77,10 @@ def _train(composed: DictConfig) -> None:
     # First, so that bad data is refused before the slow imports.
     dataset = None if run.fit.start else prepared(run.data, run.workspace)
     with importing():
+        from crossfield.experiment.goal import goal_of
         from crossfield.experiment.run import train
 
+        goal_of(run)  # imports the learner, and so Lightning
     result = train(run, dataset)
     if result.run_id:
         say(f"Saved in {result.out}")
