@@ -1,6 +1,7 @@
 vars:
   - conf/pipeline.yaml:models
 
+# `-m crossfield.warm` imports torch, Lightning and MLflow once for all stages. Without it, a script runs on its own.
 stages:
   sample:
     cmd: python -m crossfield.warm pipelines/sample.py
@@ -43,7 +44,7 @@ stages:
     outs: [build/report, build/winner, build/champion]
 
   show:
-    cmd: python -m crossfield.warm pipelines/show.py
+    cmd: python -m crossfield.warm --last pipelines/show.py
     always_changed: true
     deps: [build/report]
 

@@ -1,7 +1,8 @@
 """`python -m crossfield.warm SCRIPT ARGUMENTS` runs a script as `python` does, with the slow imports done.
 
 The first call under a `dvc` command starts a server, which imports the libraries and ends with that command. It runs
-each later script in a fork of itself. Without DVC, or off Linux, where such a fork is unsafe, a script just runs.
+each later script in a fork of itself. `--last` before a script ends the server with that script, and so ahead of DVC.
+Without DVC, or off Linux, where such a fork is unsafe, a script just runs.
 """
 
 import atexit
@@ -41,12 +42,14 @@ _SERVE = "--serve"
 
 
 def main(arguments: list[str]) -> None:
+    last = arguments[:1] == ["--last"]
+    arguments = arguments[last:]
     if not arguments:
-        sys.exit("usage: python -m crossfield.warm SCRIPT [ARGUMENTS]")
+        sys.exit("usage: python -m crossfield.warm [--last] SCRIPT [ARGUMENTS]")
     if arguments[0] == _SERVE:
         listener, dvc = map(int, arguments[1:])
         forks.serve(socket.socket(fileno=listener), dvc, _import_libraries, _run)
-    elif (status := _run_in_fork(arguments)) is not None:
+    elif (status := _run_in_fork(arguments, last)) is not None:
         sys.exit(status)
     else:
         _run(arguments)
@@ -54,6 +57,8 @@ def main(arguments: list[str]) -> None:
 
 def _run(arguments: list[str]) -> None:
     sys.argv, script = arguments, Path(arguments[0]).resolve()
+    if not script.is_file():
+        sys.exit(f"error: no such script: {arguments[0]}")
     sys.path[: 0 if sys.flags.safe_path else 1] = [str(script.parent)]
     module = sys.modules["__main__"] = ModuleType("__main__")
     module.__file__ = str(script)
@@ -61,7 +66,7 @@ def _run(arguments: list[str]) -> None:
     exec(compile(script.read_bytes(), script, "exec"), vars(module))
 
 
-def _run_in_fork(arguments: list[str]) -> int | None:
+def _run_in_fork(arguments: list[str], last: bool) -> int | None:
     """The script's exit status. None if there is no server yet, or can be none."""
     if sys.platform != "linux" or not (dvc := _dvc()):
         return None
@@ -69,8 +74,8 @@ def _run_in_fork(arguments: list[str]) -> int | None:
     environment = {name: value for name, value in os.environ.items() if name != "DVC_STAGE"}
     setting = (sys.executable, sys.path, environment, sorted(os.sched_getaffinity(0)))
     address = f"\0crossfield-{files.digest(dvc.pid, setting)}"
-    status = forks.ask(address, arguments)
-    if status is None:
+    status = forks.ask(address, arguments, last)
+    if status is None and not last:
         with suppress(OSError):  # scripts run without a server, too
             _start_server(address, dvc.pid)
     return status

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import psutil
 import pytest
 import yaml
 from support import ROOT, make_log, mlflow_runs, run
@@ -40,6 +41,8 @@ def project(folder):
     assert "Leaderboard: 400 test rows" in printed and "Left out: mf_time needs a time column" in printed
     assert "Left out: gbdt failed" in printed and "Not used: data/day2.csv" in printed
     assert "warn" not in printed.lower()
+    running = [process.info for process in psutil.process_iter(["cmdline", "cwd"])]
+    assert not [each for each in running if each["cwd"] == str(project) and each["cmdline"]]
     return project
 
 

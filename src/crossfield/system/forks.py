@@ -13,21 +13,30 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 _STREAMS = (0, 1, 2)
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _PR_SET_PDEATHSIG = 1
 
 
-def ask(address: str, arguments: list[str]) -> int | None:
+class _Request(NamedTuple):
+    arguments: list[str]
+    folder: str
+    environment: dict[str, str]
+    last: bool  # whether the server is to end afterwards
+
+
+def ask(address: str, arguments: list[str], last: bool) -> int | None:
     """Waits for a fork to do the work, and gives its exit status; or None, if no server took the work on."""
+    request = _Request(arguments, str(Path.cwd()), dict(os.environ), last)
     with socket.socket(socket.AF_UNIX) as server:
         try:
             server.connect(address)
             if not _is_same_user(server):
                 return None
             socket.send_fds(server, [b"."], _STREAMS)
-            server.sendall(json.dumps([arguments, str(Path.cwd()), dict(os.environ)]).encode() + b"\n")
+            server.sendall(json.dumps(request).encode() + b"\n")
             if not server.recv(1):
                 return None
         except OSError:
@@ -36,8 +45,8 @@ def ask(address: str, arguments: list[str]) -> int | None:
             return 128 + signal.SIGINT
         for number in _STOPS:
             signal.signal(number, lambda number, _: server.send(bytes([number])))
-        with suppress(ConnectionError):
-            if status := server.recv(1):
+        with suppress(ConnectionError), server.makefile("rb") as answer:
+            if status := answer.read():  # until the server has hung up, or ended
                 return status[0]
         return 128 + signal.SIGKILL  # the server was killed, and the fork with it
 
@@ -58,18 +67,20 @@ def serve(listener: socket.socket, owner: int, prepare: Callable[[], None], work
     while True:
         caller, _ = listener.accept()
         with caller, busy:
-            if not (request := _receive(caller)):
+            if not (received := _receive(caller)):
                 continue
-            streams, arguments, folder, environment = request
+            streams, request = received
             if fork := os.fork():
                 for stream in streams:
                     os.close(stream)
                 _attend(caller, fork)
+                if request.last:
+                    os._exit(0)
                 continue
         listener.close()
-        _become(server, streams, folder, environment)
+        _become(server, streams, request)
         with ending:
-            work(arguments)
+            work(request.arguments)
         return
 
 
@@ -99,14 +110,14 @@ def _is_same_user(peer: socket.socket) -> bool:
     return user == os.geteuid()
 
 
-def _receive(caller: socket.socket) -> tuple[list[int], list[str], str, dict[str, str]] | None:
+def _receive(caller: socket.socket) -> tuple[list[int], _Request] | None:
     """None if the caller is a stranger, or did not wait."""
     with suppress(OSError, ValueError), caller.makefile("rb") as lines:
         if _is_same_user(caller):
             streams = socket.recv_fds(caller, 1, len(_STREAMS))[1]
-            arguments, folder, environment = json.loads(lines.readline())
+            request = _Request(*json.loads(lines.readline()))
             caller.sendall(b".")
-            return streams, arguments, folder, environment
+            return streams, request
     return None
 
 
@@ -126,7 +137,7 @@ def _attend(caller: socket.socket, fork: int) -> None:
         caller.send(bytes([status if status >= 0 else 128 - status]))
 
 
-def _become(server: int, streams: list[int], folder: str, environment: dict[str, str]) -> None:
+def _become(server: int, streams: list[int], request: _Request) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != server:
         os._exit(1)
@@ -134,6 +145,6 @@ def _become(server: int, streams: list[int], folder: str, environment: dict[str,
         os.dup2(given, own)
         os.close(given)
     sys.stdout.reconfigure(line_buffering=os.isatty(1))  # type: ignore[union-attr]
-    os.chdir(folder)
-    os.environ.update(environment)
+    os.chdir(request.folder)
+    os.environ.update(request.environment)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
