@@ -1,7 +1,7 @@
 """Torch's thread count governs all of training, so a launcher that limits it limits everything."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -40,6 +40,27 @@ def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> list[R]:
     """For kernels that release the GIL."""
     threads = torch.get_num_threads()
     return list(_pool(threads).map(work, tasks) if threads > 1 else map(work, tasks))
+
+
+def in_turns(work: Callable[[T], R], tasks: Iterable[T], touches: Callable[[T], Iterable[Hashable]]) -> list[R]:
+    """As if one after another: a task waits for just those before it that touch the same thing."""
+    latest: dict[Hashable, threading.Event] = {}
+    turns = []
+    for task in tasks:
+        done, things = threading.Event(), list(touches(task))
+        turns.append((task, [latest[thing] for thing in things if thing in latest], done))
+        latest |= dict.fromkeys(things, done)
+
+    def take(turn: tuple[T, list[threading.Event], threading.Event]) -> R:
+        task, earlier, done = turn
+        try:
+            for event in earlier:
+                event.wait()
+            return work(task)
+        finally:
+            done.set()
+
+    return in_threads(take, turns)
 
 
 @cache

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from crossfield.errors import require
 from crossfield.kernels import sgd as sgd_kernels
-from crossfield.kernels.threads import in_threads
+from crossfield.kernels.threads import in_turns
 from crossfield.models.mf import MF
 from crossfield.schema import Array
 from crossfield.training import hints
@@ -21,8 +21,8 @@ _HEAVIEST = 2  # the most weight that one update takes
 
 
 class SGD(Factorization):
-    """Ratings fall in a grid by user and item. The blocks of a diagonal share neither, so threads take them with no
-    locks, and the result does not depend on how many threads there are."""
+    """Ratings fall in a grid by user and item. Threads take blocks that share neither, a diagonal after a diagonal,
+    and the result does not depend on how many threads there are."""
 
     about = " by stochastic gradient descent"
 
@@ -95,11 +95,14 @@ class SGD(Factorization):
             ratings = self.blocks[block]
             return visit(sgd_kernels.shuffled(ratings, seeds[block], len(ratings) // _RUNS + 1))
 
-        loss = 0.0
+        def stripes(block: int) -> tuple[int, int]:
+            return block // self.grid, self.grid + block % self.grid
+
+        order = []
         for shift in rng.permutation(self.grid):
             diagonal = [row * self.grid + columns[(row + shift) % self.grid] for row in range(self.grid)]
-            loss += sum(in_threads(visit_block, sorted(diagonal, key=lambda block: -len(self.blocks[block]))))
-        return loss
+            order += sorted(diagonal, key=lambda block: -len(self.blocks[block]))
+        return sum(in_turns(visit_block, order, stripes))
 
 
 class TimeSGD(SGD):
