@@ -5,10 +5,10 @@ from types import ModuleType
 
 
 @cache
-def encoding() -> ModuleType:
-    from crossfield.kernels import encoding
+def checksums() -> ModuleType:
+    from crossfield.kernels import checksums
 
-    return encoding
+    return checksums
 
 
 @cache

@@ -13,13 +13,25 @@ from crossfield.data.reading import cells
 from crossfield.data.reading.cells import Texts
 from crossfield.schema import Array
 
+# As arrays, which NumPy takes sooner than it does numbers.
+_GOLDEN, _LAST_SHIFT = np.array(0x9E3779B97F4A7C15, np.uint64), np.array(31, np.uint64)
+_ROUNDS = [
+    (np.array(shift, np.uint64), np.array(factor, np.uint64))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+]
 _ONES = 0xFFFFFFFF
 _CRC_TABLE = np.array([zlib.crc32(bytes([byte]), _ONES) ^ _ONES for byte in range(256)], np.uint64)
 
 
 def mixed(values: Array) -> Array:
     """SplitMix64's output for each value."""
-    return combined([values.ravel()]).reshape(values.shape)
+    x = values.astype(np.uint64)
+    x += _GOLDEN
+    for shift, factor in _ROUNDS:
+        x ^= x >> shift
+        x *= factor
+    x ^= x >> _LAST_SHIFT
+    return x
 
 
 def float_bits(values: Array) -> Array:
@@ -30,9 +42,9 @@ def float_bits(values: Array) -> Array:
 
 def combined(columns: Sequence[Array]) -> Array:
     """One hash for each row of these columns of whole numbers."""
-    total = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        compiled.encoding().add_and_mix(total, column.astype(np.uint64))
+    total = mixed(columns[0])
+    for column in columns[1:]:
+        total = mixed(total + column.astype(np.uint64))
     return total
 
 
@@ -43,12 +55,12 @@ def uniform(values: Array) -> Array:
 
 def text_checksums(values: Texts, canonical: bool = True) -> Array:
     """CRC-32, because it is the same in every version, machine and language."""
-    return compiled.encoding().checksums(*_bytes(values, canonical), _CRC_TABLE, False).astype(np.uint32)
+    return compiled.checksums().checksums(*_bytes(values, canonical), _CRC_TABLE, False).astype(np.uint32)
 
 
 def text_hashes(values: Texts) -> Array:
     """Of 64 bits, for where no two of millions of values may meet."""
-    return compiled.encoding().checksums(*_bytes(values, canonical=True), _CRC_TABLE, True)
+    return compiled.checksums().checksums(*_bytes(values, canonical=True), _CRC_TABLE, True)
 
 
 def _bytes(values: Texts, canonical: bool) -> tuple[Array, Array]:

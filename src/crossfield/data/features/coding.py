@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from crossfield.data import compiled
 from crossfield.data.features.columns import Columns
 from crossfield.data.hashing import combined, mixed, text_checksums, text_hashes
 from crossfield.data.history.feature import Answers, Key, Queries
@@ -28,7 +27,7 @@ class Coder:
         self.lookups = {name: kept_lookup(values) for name, values in vocabularies.items()}
         self.offsets = np.array(layout.offsets, np.int32)
         self.numeric = np.array(layout.numeric, int)
-        self.edges = _padded([fields[number].edges for number in layout.numeric])
+        self.edges = [np.array(fields[number].edges, float) for number in layout.numeric]
         self.made = np.array([layout.numeric.index(number) for number in layout.history], int)
         self.read = [number for number, field in enumerate(fields) if not field.history]
         # A column that is both a category and a number goes by its text.
@@ -64,7 +63,7 @@ class Coder:
         if past:
             values[self.made] = past.numbers
         if layout.numeric:
-            ids[self.numeric] = compiled.encoding().buckets(values, self.edges)
+            ids[self.numeric] = _buckets(values, self.edges)
         numbers = np.minimum(np.maximum(values, -_LARGEST, out=values), _LARGEST, out=values)
         ids = np.add(ids.T, self.offsets[: layout.single], order="C")
         return _with_lists(ids, numbers.T.astype(np.float32, "C"), lengths.T, lists, self._recent(past))
@@ -89,17 +88,18 @@ class Coder:
         """A number for each cell of a column, whatever the vocabulary holds. A number's is its bucket."""
         field = self.named[name]
         if field.kind == "numeric":
-            return compiled.encoding().buckets(np.array([columns.numbers(field)]), _padded([field.edges]))[0]
+            return _buckets(columns.numbers(field)[None], [np.array(field.edges, float)])[0]
         texts, lengths = columns.values(field)
         hashes = text_hashes(texts)
         return hashes if lengths is None else np.add.reduceat(mixed(hashes), lengths.cumsum() - lengths)
 
 
-def _padded(edges: list[tuple[float, ...]]) -> Array:
-    table = np.full((len(edges), 1 << max(map(len, edges), default=0).bit_length()), np.nan)
-    for row, own in zip(table, edges, strict=True):
-        row[: len(own)] = own
-    return table
+def _buckets(values: Array, edges: list[Array]) -> Array:
+    """For values [fields, rows]: 1 + the count of the field's edges at or below each, or the fallback for NaN."""
+    below = for_each(
+        lambda field: edges[field].searchsorted(values[field], "right"), range(len(edges)), values.shape[1]
+    )
+    return np.where(np.isnan(values), FALLBACK, np.array(below, np.int32) + 1)
 
 
 def _with_lists(ids: Array, numbers: Array, lengths: Array, lists: dict[int, Array], recent: Array | None) -> Batch:
