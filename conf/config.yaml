@@ -18,14 +18,16 @@ fit:
   patience: 4  # epochs without a better validation figure; null trains all epochs and keeps the last
   batch_size: null  # null: about a hundred steps an epoch, from 32 to 4096 rows
   negative_rate: 1.0  # the share of negative training rows that a network sees in an epoch
+  negatives: 4  # the random items that a network sets against each event, where it learns to rank
   refit: false  # also train on train plus valid, into out/refit/
   start: null  # a saved model to continue on the rows that it has not seen: a folder, or an MLflow URI
 
 evaluation:
-  metric: null  # picks epochs, trials and the winner: auc, user_auc, log_loss, rmse or mae; null: AUC, or else RMSE
+  metric: null  # picks epochs, trials and the winner: auc, user_auc, log_loss, rmse, mae, ndcg or recall; null: the task's first
   resamples: 1000
-  k: 10
-  ranking_pairs: 2000000  # top-k takes as many test users as fit in this many user-item pairs
+  k: 10  # the length of the lists that NDCG and recall judge
+  ranking_users: 10000  # the most held-out users to rank the catalogue for
+  ranking_pairs: 2000000  # the user-item pairs that a network ranks after each epoch, and a click or rating model in `evaluate`
 
 champion:
   refit: true  # build/champion is the winner, trained again on all rows but those of data.test

@@ -12,6 +12,10 @@ models:
   mf_als: {after: data}
   mf_sgd: {after: data}
   mf_time: {after: data}
+  ials: {after: data}
+  ease: {after: data}
+  ease_time: {after: data}
+  next_item: {after: data}
 
 seeds: null  # a list, such as [0, 1, 2]; null: just `seed`
 

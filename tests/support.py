@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import Request, urlopen
 
+import numpy as np
 import polars as pl
 import psutil
 
@@ -21,7 +22,9 @@ from crossfield.data.prepare import prepared
 from crossfield.testing import make_log  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
-MODELS = sorted(path.stem for path in (ROOT / "conf" / "model").glob("*.yaml") if not path.stem.endswith("_tuned"))
+RANKERS = ["ease", "ease_time", "ials", "next_item"]
+_LISTED = {path.stem for path in (ROOT / "conf" / "model").glob("*.yaml") if not path.stem.endswith("_tuned")}
+MODELS = sorted(_LISTED - set(RANKERS))  # those that score rows
 ROLES = testing.ROLES
 
 
@@ -38,6 +41,24 @@ def prepare(*overrides):
 
 def train(path, *overrides):
     return crossfield.train(*table(path, *ROLES, "fit.epochs=3", *overrides))
+
+
+def make_events(users=150, items=80, each=14, seed=0):
+    """Users walk along a ring of items in small steps and never come back, so neighbours and order both tell."""
+    rng = np.random.default_rng(seed)
+    item = (rng.integers(items, size=(users, 1)) + rng.integers(1, 4, (users, each)).cumsum(1)) % items
+    time = 1_600_000_000 + np.sort(rng.integers(10**7, size=(users, each)))
+    return pl.DataFrame(
+        {
+            "user": np.repeat([f"u{n}" for n in range(users)], each),
+            "item": [f"i{n}" for n in item.ravel()],
+            "time": time.ravel(),
+        }
+    ).sort("time")
+
+
+def rank(path, *overrides):
+    return crossfield.train(*table(path, "data.user=user", "data.item=item", "data.time=time", *overrides))
 
 
 def decoded(dataset, part, field):

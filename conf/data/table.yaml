@@ -7,15 +7,17 @@ train: null
 valid: null  # a part that is not given is cut from `train`
 test: null
 
-# The columns with a role. One of `label` and `rating` is required.
+# The columns with a role. With neither `label` nor `rating`, every row is a positive event, and the job is ranking.
 label: null
+positive: null  # the values of `label` that count as a click, such as [cart, buy]; null: it holds 1 and 0
 rating: null
 liked: null  # with no label, a rating of at least this is a click
 unrated: null  # ratings that mean "not rated", whose rows are left out; null: stop at any that is off the scale
 user: null
 item: null
 time: null
-weight: null  # how much each row counts, in training and in every figure; null: all the same
+weight: null  # how much each row counts, such as its plays; null: all the same
+repeats: null  # whether recommendations may offer an item again; null: if users often come back in the training rows
 
 # Every other column is a field.
 ignore: []

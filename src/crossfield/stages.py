@@ -100,7 +100,7 @@ def evaluate() -> None:
     folders = [BUILD / "models" / name for name in settings["models"]]
     finals = Finals(folders, workspace, project.evaluation, project.champion)
     finals.explain(Dataset(BUILD / "data"))
-    finals.scored_model(finals.board.winner).save(BUILD / "winner")
+    finals.winner().save(BUILD / "winner")
     finals.champion(_refit if project.champion.refit else None).save(BUILD / "champion")
     comparison.write_results(finals.board, BUILD / "report", finals.data_name, finals.commit)
     with tracking.opened(workspace, project.experiment) as store:

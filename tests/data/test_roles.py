@@ -23,6 +23,23 @@ CASES = {
         LOG.select(userId="user", Movie_ID="item", Stars="rating", timestamp="time"),
         {"user": "userid", "item": "movie_id", "rating": "stars", "liked": 4, "time": "timestamp"},
     ),
+    "positive events": (
+        LOG.select("user", "item", "time", "device", adult=pl.col("user") > "030"),
+        IDS | {"time": "time"},
+    ),
+    "plays": (
+        LOG.select(userID="user", artistID="item", weight=ROW**2 + 1),
+        {"user": "userid", "item": "artistid", "weight": "weight"},
+    ),
+    "plays called a rating": (LOG.select("user", "item", rating=600 // (ROW + 1)), IDS | {"weight": "rating"}),
+    "purchases that are all above zero": (
+        LOG.select("user", "item", purchases=ROW % 3 + 1),
+        IDS | {"weight": "purchases"},
+    ),
+    "a constant rating": (LOG.select("user", "item", rating=1), IDS),
+    "a constant label": (LOG.select("user", "item", clicked=True), IDS),
+    "quantities with returns": (LOG.select("user", "item", quantity=ROW % 7 - 1), IDS),
+    "another id for the item": (LOG.select("user", recipe_id="item"), {"user": "user", "item": "recipe_id"}),
     "a date and a time of day": (
         LOG.select(*CLICKS.columns, time=pl.lit("12:30"), date=WHEN.dt.date()),
         LABELLED | {"time": "date"},
@@ -59,7 +76,7 @@ CASES = {
 
 
 def described(source, *overrides):
-    config, _ = describe(source, list(overrides), None)
+    config, *_ = describe(source, list(overrides), None)
     return {key: value for key, value in config.items() if key not in ("defaults", "name", "path")}
 
 
@@ -74,12 +91,19 @@ def test_guesses(case):
     ("text", "message"),
     [
         (LOG.select("user", score="price", renewed="click").write_csv(), "data.label=renewed or data.rating=score"),
-        (LOG.select("user", "item", "time").write_csv(), "'user', 'item', 'time'.*positive events alone"),
+        (LOG.select("user", "price", "time").write_csv(), "'user', 'price', 'time'.*data.item=COLUMN to rank"),
         (CLICKS.with_columns(click=ROW % 9, views=ROW % 9 * 20 + 5).write_csv(), "counts out of 'views'"),
         (LOG.select("user", "item", "rating").write_csv(include_header=False), r"data\.format\.columns"),
+        (
+            CLICKS.select(
+                "user", "item", event=pl.col("click").replace_strict({0: "impression", 1: "buy"})
+            ).write_csv(),
+            r"data.label=event 'data.positive=\[buy\]'",
+        ),
+        (CLICKS.rename({"click": "renewed"}).write_csv(), "data.label=renewed.*data.label=null to rank"),
         (CLICKS.write_csv(separator="~"), r"'user~item~click'.*data\.format\.separator"),
     ],
-    ids=["score or flag", "no label", "counts", "no header", "unknown separator"],
+    ids=["score or flag", "no label", "counts", "no header", "impressions", "a flag", "unknown separator"],
 )
 def test_questions(text, message):
     Path("log.csv").write_text(text)
@@ -116,7 +140,7 @@ def test_a_leak_that_init_could_not_see_is_still_kept_out(monkeypatch):
 def test_a_folder_of_one_file_stays_a_folder(source):
     Path("days").mkdir(exist_ok=True)
     CLICKS.write_csv("days/monday.csv")
-    config, places = describe(source, [], None)
+    config, places, _ = describe(source, [], None)
     assert places == {Path("days/monday.csv"): Path(config["path"]) / "monday.csv"}
 
 

@@ -3,11 +3,11 @@ import pytest
 from sklearn import calibration, linear_model
 from sklearn import metrics as sk
 
-from crossfield.serving.ranking import ranking_figures
 from crossfield.tasks import click
 from crossfield.tasks.calibration import regress, sigmoid
 from crossfield.tasks.click import CLICK
 from crossfield.tasks.metrics import Outcomes
+from crossfield.tasks.ranking import RANKING
 from crossfield.tasks.rating import RATING
 
 
@@ -52,12 +52,11 @@ def test_ranking_metrics():
     rng = np.random.default_rng(0)
     scores, wanted = rng.random((30, 200)), rng.random((30, 200)) < rng.uniform(0.02, 0.1, (30, 1))
     wanted[:, 0] = True
-    best = np.argsort(-scores)[:, :5]
-    found = ranking_figures(best, np.take_along_axis(wanted, best, 1), wanted.sum(1), 200)
-    offered = scores >= np.sort(scores)[:, [-5]]
+    ranks, ideal = (-scores).argsort().argsort() + 1.0, wanted.cumsum(1) * wanted * 1.0
+    ranks[ranks > 5], ideal[ideal > 5] = np.inf, np.inf
+    found = RANKING.figures(Outcomes(ideal.ravel(), user=np.arange(30).repeat(200)), ranks.ravel())
     assert found["ndcg"] == pytest.approx(sk.ndcg_score(wanted, scores, k=5))
-    assert found["recall"] == pytest.approx(sk.recall_score(wanted, offered, average="samples"))
-    assert found["coverage"] == offered.any(0).mean()
+    assert found["recall"] == pytest.approx(sk.recall_score(wanted, ranks <= 5, average="samples"))
 
 
 def test_calibrations_are_regressions_with_no_negative_weight():

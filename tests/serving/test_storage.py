@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support import MODELS, train
+from support import MODELS, RANKERS, train
 
 import crossfield
 from crossfield.config import compose
@@ -26,9 +26,11 @@ def test_released_models_predict_and_recommend_as_they_did(saved):
 
 
 def test_every_family_is_kept():
-    targets = {member["_target_"] for path in SAVED for member in files.read_json(path / "model.json")["members"]}
-    assert {target.rpartition(".")[2] for target in targets} == {
-        compose.plain(compose.load([f"model={name}"]))["model"]["_target_"].rpartition(".")[2] for name in MODELS
+    manifests = [files.read_json(path) for saved in SAVED for path in saved.rglob("model.json")]
+    targets = {member["_target_"] for manifest in manifests for member in manifest["members"]}
+    assert {target.rpartition(".")[2] for target in targets} >= {
+        compose.plain(compose.load([f"model={name}"]))["model"]["_target_"].rpartition(".")[2]
+        for name in MODELS + RANKERS
     }
 
 

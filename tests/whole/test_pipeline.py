@@ -28,7 +28,7 @@ def project(folder):
     assert all(part in shown for part in ("label: click", "user: user_id", "genres: multi", "'row' is different"))
     project = folder / "project"
     listed = yaml.safe_load((project / "conf/pipeline.yaml").read_text())["models"]
-    for name in listed.keys() - {"fm", "fnn", "ipnn", "gbdt", "mf_time"}:
+    for name in listed.keys() - {"fm", "fnn", "ipnn", "gbdt", "mf_time", "ease"}:
         edit(project / "conf/pipeline.yaml", f"  {name}: {{after: {listed[name]['after']}}}\n", "")
     edit(project / "conf/model/gbdt.yaml", "num_leaves: 31", "num_leaves: 1")  # which LightGBM refuses
     (project / "data/day2.csv").write_text("click\n1\n")
@@ -40,6 +40,7 @@ def project(folder):
     printed = run("dvc", "repro", cwd=project, traceback=True)
     assert "Leaderboard: 400 test rows" in printed and "Left out: mf_time needs a time column" in printed
     assert "Left out: gbdt failed" in printed and "Not used: data/day2.csv" in printed
+    assert "build/champion recommends with" in printed
     assert "warn" not in printed.lower()
     running = [process.info for process in psutil.process_iter(["cmdline", "cwd"])]
     assert not [each for each in running if each["cwd"] == str(project) and each["cmdline"]]
@@ -50,7 +51,7 @@ def test_first_run(project):
     assert run("git", "status", "--short", cwd=project) == "?? dvc.lock\n"
     runs = [r for r in mlflow_runs(project) if r.data.tags["kind"] == "train" and r.data.tags["model"] != "gbdt"]
     assert sorted(r.info.run_name for r in runs) == [
-        f"{m}-my_log-seed{s}" for m in ("fm", "fnn", "ipnn") for s in (0, 1)
+        f"{m}-my_log-seed{s}" for m in ("ease", "fm", "fnn", "ipnn") for s in (0, 1)
     ]
     for tag in ("data_digest", "version.torch", "mlflow.source.git.commit"):
         assert all(r.data.tags[tag] and r.info.status == "FINISHED" for r in runs)

@@ -84,6 +84,7 @@ def recommend(arguments: argparse.Namespace) -> None:
     """Write each user's best items."""
     model = _load(arguments)
     from crossfield.data import sink
+    from crossfield.schema import column_name
     from crossfield.serving.batch import read_whole, require_apart
     from crossfield.serving.recommend import recommend
 
@@ -92,12 +93,18 @@ def recommend(arguments: argparse.Namespace) -> None:
     )
     users = read_whole(model, arguments.users) if arguments.users else arguments.user
     if arguments.fold_in:
-        known, model = model.catalogue, model.fold_in(read_whole(model, arguments.fold_in))
-        users = model.catalogue.users[known.users.height :] if users is None else users
+        events = read_whole(model, arguments.fold_in)
+        model, user = model.fold_in(events), model.encoder.roles.user
+        if users is None:
+            users = events.select(name for name in events.columns if column_name(name) == user).unique(
+                maintain_order=True
+            )
     require(all("=" in pair for pair in arguments.context), "--context takes COLUMN=VALUE.")
     context = dict(pair.split("=", 1) for pair in arguments.context)
     candidates, seen = (source and read_whole(model, source) for source in (arguments.candidates, arguments.seen))
-    blocks = recommend(model, users, arguments.k, candidates, context, seen, arguments.keep_seen)
+    blocks = recommend(
+        model, users, arguments.k, candidates, context, seen, arguments.keep_seen, arguments.by_prediction
+    )
     if arguments.out:
         say(f"Wrote {sink.write(blocks, arguments.out):,} rows to {arguments.out}.")
     else:

@@ -32,7 +32,9 @@ def main() -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="crossfield", description="Train, compare and use click and rating models.")
+    parser = argparse.ArgumentParser(
+        prog="crossfield", description="Train, compare and use click, rating and ranking models."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(run: Any) -> argparse.ArgumentParser:
@@ -73,8 +75,13 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--candidates", metavar="FILE", help="the items to choose from")
     sub.add_argument("--context", action="append", default=[], metavar="COLUMN=VALUE", help="may be repeated")
     sub.add_argument("--seen", metavar="FILE", help="more user-item pairs to leave out")
-    sub.add_argument("--keep-seen", action="store_true", help="do not leave out a user's training items")
-    sub.add_argument("--fold-in", metavar="FILE", help="ratings by new users, to recommend for them (MF only)")
+    sub.add_argument(
+        "--keep-seen",
+        action=argparse.BooleanOptionalAction,
+        help="offer a user's own items too; the default is to, where users come back to items",
+    )
+    sub.add_argument("--by-prediction", action="store_true", help="order by click probability or rating alone")
+    sub.add_argument("--fold-in", metavar="FILE", help="events or ratings of new users, to recommend for them")
     sub.add_argument("--out", type=Path, help=f"{_OUT}; the default prints CSV")
 
     sub = add(compare)

@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 
 from crossfield.config import compose
 from crossfield.data import outcomes, roles, summary
-from crossfield.data.features.infer import choose_fields
+from crossfield.data.features.infer import Choices, choose_fields
 from crossfield.data.reading.table import all_files, read_side_tables
 from crossfield.data.staging import Staged
 from crossfield.errors import require
@@ -24,8 +24,8 @@ from crossfield.system.console import say
 from crossfield.system.workspace import TEMPLATE
 
 
-def describe(source: str, overrides: list[str], inside: Path | None) -> tuple[Json, dict[Path, Path]]:
-    """The data config, and where in the project each file goes. Nothing is written until the file has been read."""
+def describe(source: str, overrides: list[str], inside: Path | None) -> tuple[Json, dict[Path, Path], list[str] | None]:
+    """The data config, where in the project each file goes, and the models to train if not all. It writes nothing."""
     preset = next((word.removeprefix("data=") for word in overrides if word.startswith("data=")), "table")
     changes = [word for word in overrides if not word.startswith("data=")]
     require(all(word.lstrip("+").startswith("data.") for word in changes), "init takes only overrides of data.")
@@ -39,7 +39,12 @@ def describe(source: str, overrides: list[str], inside: Path | None) -> tuple[Js
     if absent := [role for role in ("user", "item", "time") if role not in data.columns]:
         say(f"Found no {' or '.join(absent)} column. If there is one, add it to the config, as `{absent[0]}: COLUMN`.")
 
-    _show_fields(data)
+    if not data.has_outcome:
+        counts = f" '{data.weight}' says how sure each one is." if data.weight else ""
+        say(f"This is a ranking job: there is no label or rating, so every row counts as a positive event.{counts}")
+        say("To predict one too, set data.rating, or data.label with data.positive for the kinds of event that count.")
+    fields = _show_fields(data)
+    models = None if data.has_outcome else _ranking_models(settings["pipeline"]["models"], data, fields)
 
     path, places = _places(source, data, inside)
     for key, side in (("users", data.users), ("items", data.items)):
@@ -49,10 +54,19 @@ def describe(source: str, overrides: list[str], inside: Path | None) -> tuple[Js
         own["format"] = own.get("format", {}) | {"feature_index": places[all_files(data)["index"][0]].as_posix()}
     name = re.sub(r"[^a-z0-9]+", "_", Path(source).name.lower().partition(".")[0]).strip("_") or "own"
     name = f"my_{name}" if (TEMPLATE / "conf" / "data" / f"{name}.yaml").exists() else name
-    return {"defaults": [preset], "name": name, "path": path.as_posix()} | own, places
+    return {"defaults": [preset], "name": name, "path": path.as_posix()} | own, places, models
 
 
-def _show_fields(data: Data) -> None:
+def _ranking_models(listed: list[str], data: Data, fields: Choices) -> list[str]:
+    """Those that rank by events, and the FM if there are side fields for it to use."""
+    models = {name: compose.load([f"model={name}"]).model for name in listed}
+    ranking = [
+        name for name, own in models.items() if own.get("task") == "ranking" and (data.time or not own.get("half_life"))
+    ]
+    return ranking + ["fm"] * (len(fields) > 2)
+
+
+def _show_fields(data: Data) -> Choices:
     """Shows how the columns are judged. The config gets none of it, since what is listed there is never checked."""
     # Cut-off dates may lie beyond the rows that are looked at.
     undated = data.model_copy(update={"split": data.split.model_copy(update={"valid_from": None, "test_from": None})})
@@ -66,6 +80,7 @@ def _show_fields(data: Data) -> None:
     say("\n".join(f"  {name}: {' and '.join(choice.kind for choice in fields[name])}" for name in fields))
     for line in summary.kept_out(left_out):
         say(line)
+    return fields
 
 
 def _places(source: str, data: Data, inside: Path | None) -> tuple[Path, dict[Path, Path]]:
@@ -83,7 +98,11 @@ def _places(source: str, data: Data, inside: Path | None) -> tuple[Path, dict[Pa
     return folder, places | {file: folder / file.absolute().relative_to(root) for file in found["all"]}
 
 
-def adopt(folder: Path, data: Json, places: dict[Path, Path]) -> None:
+def adopt(folder: Path, data: Json, places: dict[Path, Path], models: list[str] | None) -> None:
+    if models:
+        pipeline = folder / "conf" / "pipeline.yaml"
+        others = rf"(?m)^  (?!(?:{'|'.join(models)}):)(?=\w+: {{after)"
+        pipeline.write_text(re.sub(others, "  # ", pipeline.read_text("utf-8")), "utf-8")
     for file, place in places.items():
         if file.resolve() != (folder / place).resolve():
             (folder / place).parent.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,7 @@ from crossfield.errors import CrossfieldError, require
 from crossfield.schema import PARTS, Json, flatten
 from crossfield.settings import checking
 from crossfield.settings.data import Data
-from crossfield.settings.run import Project, Run
+from crossfield.settings.run import Lists, Project, Run
 from crossfield.system import cache, files
 from crossfield.system.workspace import TEMPLATE, Workspace
 
@@ -104,7 +104,12 @@ def to_run(config: Json) -> Run:
         fm = {key: value for key, value in values["fm"].items() if key != "search"} | {"dim": model["dim"]}
     values |= {"model": model, "fm": fm, "data": to_data(values["data"]), "workspace": Workspace.find()}
     if "evaluation" in config:
-        values["metric"] = project(config).evaluation.metric
+        options, data = project(config).evaluation, values["data"]
+        ranks = model.get("task") == "ranking" or not data.has_outcome
+        values |= {
+            "metric": options.metric,
+            "lists": options.model_dump(include=set(Lists.model_fields)) if ranks else None,
+        }
     return checking.parse(Run, values)
 
 

@@ -20,7 +20,7 @@ from crossfield.system import files
 from crossfield.system.code import code_digest, training_digest
 
 FOLDER = Path("build/config")
-_FOR_TRAINING = ("model", "fm", "fit", "trainer", "experiment", "metric")
+_FOR_TRAINING = ("model", "fm", "fit", "trainer", "experiment", "metric", "lists")
 
 
 def resolve() -> dict[str, Json]:
@@ -72,7 +72,9 @@ def resolve() -> dict[str, Json]:
         overrides = [f"model={name}", *_overrides(shared | own)]
         composed = compose.plain(compose.load(overrides))
         run = compose.to_run(composed)
-        stage: Json = {key: (composed | {"metric": run.metric})[key] for key in _FOR_TRAINING}
+        stage: Json = {key: (composed | run.model_dump(include={"metric", "lists"}))[key] for key in _FOR_TRAINING}
+        if run.lists:  # ranking models cannot continue, and the champion needs one
+            stage["fit"] = stage["fit"] | {"start": None}
         stage |= {"seeds": seeds, "code": training_digest([run.model, run.fm], Path.cwd())} | start_content
         if name in pipeline["tune"]:
             stages["tune"]["sweeps"][name] = {"overrides": overrides, "settings": files.digest(stage | {"seeds": None})}

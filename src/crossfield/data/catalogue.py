@@ -1,15 +1,16 @@
 """The users and items of the training rows, and who has seen what: all that ranking needs beside a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from crossfield.data.features.encoder import Encoder
+from crossfield.data.interactions import Interactions, Strength
 from crossfield.data.reading.lookup import Lookup, kept_lookup
 from crossfield.schema import Array, spans
 from crossfield.system.files import read_json, write_json
@@ -50,6 +51,9 @@ class Catalogue:
     items: pl.DataFrame  # the item, then the columns that describe it
     seen: Seen
     pair_columns: Sequence[str] = ()  # those of `users` that depend on the item too, so that no latest row will do
+    repeats: bool = False  # whether users come back to items, so that seen ones are offered too
+    strength: Strength = field(default_factory=Strength)
+    interactions: Interactions | None = None  # only a ranking model keeps them
 
     @cached_property
     def find_users(self) -> Lookup:
@@ -59,32 +63,49 @@ class Catalogue:
     def find_items(self) -> Lookup:
         return kept_lookup(self.items)
 
-    def with_seen(self, pairs: pl.DataFrame) -> "Catalogue":
-        """A copy in which these users, in the first column, have seen these items too. New users go last."""
-        user, item = pairs.fill_null("").get_columns()
+    def with_rows(self, rows: pl.DataFrame) -> "Catalogue":
+        """A copy with these `user` and `item` ids, and any `time`, `label` and `weight`. New users go last."""
+        user = rows["user"].fill_null("").alias(self.users.columns[0])
         added = user.filter(self.find_users(user) < 0).unique(maintain_order=True).to_frame()
         grown = replace(self, users=pl.concat([self.users, added], how="diagonal"))
-        grown.seen = self.seen.merged(
-            Seen.from_pairs(grown.find_users(user), self.find_items(item), grown.users.height)
-        )
+        rows = rows.with_columns(pl.selectors.by_name("weight", require_all=False) / self.strength.mean_weight)
+        rows = rows.with_columns(user=grown.find_users(user), item=self.find_items(rows["item"]))
+        grown.seen = self.seen.merged(Seen.from_pairs(*rows.select("user", "item").to_numpy().T, grown.users.height))
+        if self.interactions is not None:
+            grown.interactions = self.interactions.extended(grown.interactions_of(rows))
         return grown
+
+    def interactions_of(self, rows: Any, users: int | None = None) -> Interactions:
+        """From a frame or a prepared part that has codes, and weights in units of the mean."""
+        user, item, time, label, weight = (
+            np.asarray(rows[name]) if name in rows else None for name in ("user", "item", "time", "label", "weight")
+        )
+        assert user is not None and item is not None
+        strength = self.strength(len(user), label, weight)
+        return Interactions.of(
+            user, item, time, strength, self.users.height if users is None else users, self.items.height
+        )
 
     def save(self, folder: Path) -> None:
         self.users.write_parquet(folder / "users.parquet")
         self.items.write_parquet(folder / "items.parquet")
         np.savez(folder / "seen.npz", starts=self.seen.starts, items=self.seen.items)
-        if self.pair_columns:
-            write_json(folder / "catalogue.json", {"pair_columns": list(self.pair_columns)})
+        facts = {"pair_columns": list(self.pair_columns), "repeats": self.repeats, "strength": asdict(self.strength)}
+        write_json(folder / "catalogue.json", facts)
+        if self.interactions is not None:
+            self.interactions.save(folder / "interactions.npz")
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
         if not (folder / "seen.npz").exists():
             return None
         users, items = (pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("users", "items"))
-        path = folder / "catalogue.json"
-        pair_columns = read_json(path)["pair_columns"] if path.exists() else ()
+        facts = read_json(folder / "catalogue.json") if (folder / "catalogue.json").exists() else {}
+        facts["strength"] = Strength(**facts.get("strength", {}))
+        if (folder / "interactions.npz").exists():
+            facts["interactions"] = Interactions.load(folder / "interactions.npz", items.height)
         with np.load(folder / "seen.npz") as seen:
-            return cls(users, items, Seen(seen["starts"], seen["items"]), pair_columns)
+            return cls(users, items, Seen(seen["starts"], seen["items"]), **facts)
 
 
 def item_columns(sample: pl.DataFrame, encoder: Encoder) -> list[str]:

@@ -1,6 +1,7 @@
 """A prepared data set: memory-mapped arrays for each part, and the encoder that made them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -118,6 +119,12 @@ class Dataset:
     @cached_property
     def catalogue(self) -> Catalogue | None:
         return Catalogue.load(self.folder / "encoder")
+
+    @cached_property
+    def ranking_catalogue(self) -> Catalogue:
+        """With the training rows as interactions."""
+        assert self.catalogue is not None
+        return replace(self.catalogue, interactions=self.catalogue.interactions_of(self.train))
 
     @cached_property
     def trained(self) -> TrainedRows:

@@ -30,9 +30,7 @@ def encode_parts(staged: Staged, encoder: Encoder, known: dict[str, pl.DataFrame
     if history and history.follows_time:
         field_writers |= {part: PartWriter(folder / part / STALE, sizes[part]) for part in sizes if part != "train"}
     counts = np.zeros(encoder.layout.offsets[-1], np.int64)
-    trained, mean_weight = TrainedRows(counts=counts), 1.0
-    if encoder.roles.weight:
-        mean_weight = staged.part("train").select(pl.mean(WEIGHT)).collect(engine="streaming").item()
+    trained, mean_weight = TrainedRows(counts=counts), staged.mean_weight()
     start = replayed = 0
     for chunk in staged.chunks("encoding"):
         numbered = chunk.with_columns(_row_id=pl.int_range(start, start + chunk.height))

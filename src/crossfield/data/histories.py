@@ -30,7 +30,7 @@ _WITHOUT_TIME = ["count", "rate"]
 
 
 def choose_keys(staged: Staged, encoder: Encoder, data: Data) -> list[Key]:
-    if data.history is None:
+    if data.history is None or not data.has_outcome:
         return []
     columns = list(dict.fromkeys(field.name for field in encoder.fields if not field.calendar))
     if data.history.keys is not None:

@@ -20,7 +20,8 @@ def require_two_classes(staged: Staged, data: Data) -> None:
     classes = {part: _distinct(staged.part(part), LABEL) for part in staged.sizes}
     for part, found in classes.items():
         if len(np.unique(np.concatenate(list(classes.values())))) == 1:
-            hint = "Check data.label; a log needs rows of both outcomes" if data.label else "Change data.liked"
+            hint = "Check data.label, or set it to null to rank items" if data.label else "Change data.liked"
+            hint = "Check data.positive" if data.positive else hint
         elif getattr(data, part):
             hint = f"Give data.{part} rows of both classes"
         else:
@@ -65,7 +66,7 @@ def require_varied_ratings(staged: Staged, data: Data) -> None:
     if data.rating and len(ratings := _distinct(staged.part("train"), RATING)) == 1:
         raise CrossfieldError(
             f"The rating '{data.rating}' is {ratings[0]:g} on every training row, so there is nothing to predict. "
-            "Set data.rating or data.label to a column that varies."
+            "Set data.rating or data.label to a column that varies, or both to null to rank items."
         )
 
 

@@ -146,6 +146,8 @@ class _Log:
 
     def _predicts(self, tenths: Array) -> bool:
         """Whether they explain the outcome within a user: beyond chance, and enough to matter."""
+        if RATING not in self.rows.columns and LABEL not in self.rows.columns:
+            return False
         outcome = pl.col(RATING if RATING in self.rows.columns else LABEL).cast(pl.Float64)
         excess = self.rows.select(outcome - outcome.mean().over(self.user)).to_series().to_numpy()
         explained = np.sum(np.bincount(tenths, excess) ** 2 / np.maximum(np.bincount(tenths), 1))

@@ -18,7 +18,9 @@ from crossfield.data.features.formulas import Formula, derive
 from crossfield.data.features.infer import Choices, choices_of, choose_fields
 from crossfield.data.features.inputs import fit_formulas
 from crossfield.data.features.vocabulary import fit_fields
+from crossfield.data.habits import habits
 from crossfield.data.histories import Histories, choose_keys
+from crossfield.data.interactions import Strength
 from crossfield.data.origin import Origin
 from crossfield.data.pairwise import pair_columns
 from crossfield.data.reading.table import all_files, partition_values, read_side_tables
@@ -126,12 +128,17 @@ def _write(
         facts["train"] |= staged.train_counts()
         if origin and data.rating:
             facts["train"]["ratings"] = origin.with_ratings(facts["train"]["ratings"])
-        shutil.rmtree(staged.folder)
-        if len(known) == 2:
+        found = habits(parts["train"], data) if len(known) == 2 else None
+        if found:
             seen = Seen.from_pairs(parts["train"]["user"], parts["train"]["item"], known["user"].height)
-            Catalogue(known["user"], known["item"], origin.with_seen(seen) if origin else seen, paired).save(
-                partial / "encoder"
+            seen, strength = (
+                origin.with_seen(seen) if origin else seen,
+                Strength(found["unliked"], staged.mean_weight()),
             )
+            if original:  # the refit offers what the model that was scored did
+                found["repeats"] = original.summary["habits"]["repeats"]
+            Catalogue(known["user"], known["item"], seen, paired, found["repeats"], strength).save(partial / "encoder")
+        shutil.rmtree(staged.folder)
         if held_out:
             add_bias_scores(parts["train"], [parts[part] for part in held_out])
 
@@ -151,6 +158,7 @@ def _write(
             "left_out": left_out,
             "copies": staged.copies,
             "weight": data.weight,
+            "habits": found,
         }
         if origin:
             used = {*encoder.columns, *data.never_fields, *data.ignore, *(formula.name for formula in formulas)}

@@ -3,6 +3,7 @@
 import math
 import re
 
+import numpy as np
 import polars as pl
 
 from crossfield.data.features import kinds, stamps
@@ -10,7 +11,7 @@ from crossfield.data.features.infer import owner_of
 from crossfield.data.outcomes import stray_rating
 from crossfield.data.reading import cells, sources, targets
 from crossfield.errors import CrossfieldError, require
-from crossfield.schema import Json, column_name
+from crossfield.schema import Array, Json, column_name
 from crossfield.settings.data import Format
 
 LOOKED_AT = 1_000_000  # rows
@@ -20,12 +21,16 @@ _EVENTS = "click clicks clicked conversion conversions converted purchase purcha
 _NAMES = {
     "label": f"label {_EVENTS} target y liked",
     "rating": "rating stars overall rate score",
-    "user": "user u customer visitor member reviewer account client person",
-    "item": "item i movie product ad article song track book video listing content sku asin business creative",
+    "user": "user u customer visitor member reviewer account client person household listener player",
+    "item": "item i movie product ad article song track book video listing content sku asin business creative "
+    "artist album game anime",
     "time": "timestamp ts datetime eventtime createdat ratedat date time",
 }
 _AFFIXES = {"label": ("(is|has|was|did)?", ""), "user": ("", "(id)?"), "item": ("", "(id)?")}
 _VAGUE = ("score", "rate")  # as often a feature as a rating
+_COUNTS = r"(num|n|total)?(weight|count|quantity|qty|hour|(play|listen|view|click|purchase)(s|count))s?(played)?"
+_KINDS_OF_EVENT = r"(event|action|behaviou?r|interaction|type)(type|name)?"
+_NOT_CHOSEN = r"(?i)impr|shown|served|expos|display|skip|dislike"
 _OTHER_DATES = r"birth|dob|sign_?up|regist|join|release|launch|expir"
 
 
@@ -43,15 +48,19 @@ def guess_roles(source: str, form: Format, given: Json) -> Json:
             named.sort(key=lambda name: not _is_flag(rows[name]))
         if named and role not in given:
             roles[role] = named[0]
+    _settle_counts(rows, roles, given)
     _settle_outcome(rows, roles, given)
     flags = [name for name in free() if _is_flag(rows[name]) and rows[name].n_unique() == 2]
     vague = "rating" not in given and roles.get("rating") in _VAGUE and flags
-    if "label" not in roles and ("rating" not in roles or vague):
+    ranks = "label" not in roles and "rating" not in roles
+    if ranks:
+        _settle_ranking(source, rows, roles, free(), flags, given)
+    elif "label" not in roles and vague:
         raise CrossfieldError(_what_to_predict(source, rows, flags, roles.get("rating")))
     if "time" not in given and (time := _event_time(rows, free(), [roles.get("user"), roles.get("item")])):
         roles["time"] = time
-    guessed: Json = {role: roles[role] for role in _NAMES if role in roles and role not in given}
-    if "label" not in roles and "liked" not in given and roles["rating"] in rows.columns:
+    guessed: Json = {role: roles[role] for role in (*_NAMES, "weight") if role in roles and role not in given}
+    if not ranks and "label" not in roles and "liked" not in given and roles["rating"] in rows.columns:
         ratings = cells.ratings(rows, roles["rating"], given.get("decimal"))
         unrated = pl.Series(_listed(given, "unrated"), dtype=pl.Float32, strict=False)
         guessed["liked"] = _liked(ratings.filter(~ratings.is_in(unrated.implode())))
@@ -95,6 +104,59 @@ def _is_flag(column: pl.Series) -> bool:
     return cells.signed_labels(column.drop_nulls().unique()).null_count() == 0 and column.count() > 0
 
 
+def _settle_counts(rows: pl.DataFrame, roles: dict[str, str], given: Json) -> None:
+    """Takes back a label or a rating whose values show a log of positive events: they never vary, or count plays."""
+    for role in ("label", "rating"):
+        if role in given or not {role, "user", "item"} <= set(roles):
+            continue
+        column = rows[roles[role]]
+        if column.n_unique() == 1 and cells.signed_labels(column[:1]).fill_null(1).item() == 1:
+            del roles[role]
+        elif (values := _as_weights(column, given)) is not None and (values % 1 == 0).all() and values.min() >= 1:
+            long_tail = values.max() > max(100, 20 * np.median(values)) or (
+                values.max() > 10 and np.median(values) == 1
+            )
+            if (long_tail or (role == "label" and roles[role] in _EVENTS.split())) and "label" not in {*roles} - {role}:
+                roles.setdefault("weight", roles.pop(role))
+
+
+def _as_weights(column: pl.Series, given: Json) -> Array | None:
+    values = kinds.as_numbers(column, given.get("decimal"))
+    fit = values is not None and (values.is_finite() & (values >= 0)).fill_null(False).all() and values.n_unique() > 1
+    return values.to_numpy() if fit and values is not None else None
+
+
+def _settle_ranking(
+    source: str, rows: pl.DataFrame, roles: dict[str, str], free: list[str], flags: list[str], given: Json
+) -> None:
+    """For a log with no outcome: finds any counts, and stops if its rows may not all be positive events."""
+    ids = [name for name in free if name.endswith("id") and 1 < rows[name].n_unique() < 0.9 * rows.height]
+    if len(absent := {"user", "item"} - {*roles, *given}) == len(ids) == 1:
+        roles[absent.pop()] = ids[0]
+    keys = [roles.get("user"), roles.get("item")]
+    of_events = [name for name in free if name not in keys and not owner_of(rows, name, [k for k in keys if k in rows])]
+    flags = [name for name in flags if name in of_events]
+    if not all(keys) or (flags and "label" not in given):
+        raise CrossfieldError(_what_to_predict(source, rows, flags, None))
+    for name in _matching(_KINDS_OF_EVENT, of_events):
+        values = rows[name].drop_nulls().unique().sort()
+        chosen = values.filter(~values.str.contains(_NOT_CHOSEN))
+        advice = f"data.label={name} 'data.positive=[{','.join(chosen.head(10))}]'"
+        require(
+            len(chosen) == len(values) or "label" in given,
+            f"'{name}' has events that no user chose. Say which count, as in {advice}; or data.label=null for all.",
+        )
+    counts = [
+        name for name in _matching(_COUNTS, of_events) if name != "hour" and _as_weights(rows[name], given) is not None
+    ]
+    if counts and "weight" not in given:
+        roles.setdefault("weight", counts[0])
+
+
+def _matching(pattern: str, columns: list[str]) -> list[str]:
+    return [name for name in columns if re.fullmatch(pattern, re.sub(r"[_.-]", "", name))]
+
+
 def _settle_outcome(rows: pl.DataFrame, roles: dict[str, str], given: Json) -> None:
     """Corrects the label and the rating that names suggest, where the values say otherwise."""
     label = roles.get("label")
@@ -121,10 +183,10 @@ def _what_to_predict(source: str, rows: pl.DataFrame, flags: list[str], rating: 
         return f"{found} Set the separator, as in \"data.format.separator='~'\"."
     if flags:
         choices = [*(f"data.label={name}" for name in flags[:5]), f"data.rating={rating or 'COLUMN'}"]
-        return f"{found} Say after the file which to predict: {' or '.join(choices)}."
+        return f"{found} Say after the file which to predict: {' or '.join(choices)}; or data.label=null to rank items."
     return (
         f"{found} None looks like a label or a rating. If one is, name it after the file, as in data.label=COLUMN or "
-        "data.rating=COLUMN. A log of positive events alone cannot be trained on: it needs the rows with no click too."
+        "data.rating=COLUMN. For positive events alone, name data.user=COLUMN and data.item=COLUMN to rank items."
     )
 
 

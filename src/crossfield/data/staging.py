@@ -15,7 +15,7 @@ from crossfield.data.parallel import read_ahead
 from crossfield.data.reading import times
 from crossfield.data.reading.cells import IGNORED, LINE, SOURCE
 from crossfield.data.reading.table import read_table
-from crossfield.data.reading.targets import LABEL, RATING
+from crossfield.data.reading.targets import LABEL, RATING, WEIGHT
 from crossfield.data.reading.times import TIME
 from crossfield.errors import require
 from crossfield.schema import PARTS, Array
@@ -173,6 +173,11 @@ class Staged:
     def part(self, name: str) -> pl.LazyFrame:
         """The rows of a part, with each event once, so that copies do not make a rare value look frequent."""
         return self._scan(range(len(self.heights))).filter(pl.col(PART) == PARTS.index(name), ~pl.col(COPY))
+
+    def mean_weight(self) -> float:
+        """Of the training rows."""
+        weighted = WEIGHT in self.schema
+        return self.part("train").select(pl.mean(WEIGHT)).collect(engine="streaming").item() if weighted else 1.0
 
     def train_counts(self) -> dict[str, int]:
         """The training part's `rows` and `positives`, copies too."""

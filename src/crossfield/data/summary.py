@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from crossfield.data.dataset import Part
+from crossfield.data.habits import repeats_as_text
 from crossfield.data.reading import times
 from crossfield.schema import Json
 
@@ -51,7 +52,11 @@ def as_text(summary: Json) -> str:
         unused = f" It has no field for {', '.join(start['unused'])}." if start["unused"] else ""
         lines.append(f"Start: fit.start has learned from {start['rows']:,} rows.{skipped}{unused}")
     if weight := summary.get("weight"):
-        lines.append(f"Weights: '{weight}' weights the rows, in the rates and means above too.")
+        outcome = {"positives", "mean_rating"} & set(summary["parts"]["train"])
+        use = "weights the rows, in the rates and means above too" if outcome else "says how sure each event is"
+        lines.append(f"Weights: '{weight}' {use}.")
+    if found := summary.get("habits"):
+        lines.append(repeats_as_text(found))
     lines.append(f"Fields: {fields}")
     if keys := summary.get("history"):
         lines.append(f"History of: {', '.join(keys)}")

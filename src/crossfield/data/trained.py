@@ -148,7 +148,7 @@ def _timed(ids: Array, time: Array) -> dict[str, Array]:
 def _untimed(ids: Array, rows: pl.DataFrame, encoder: Encoder) -> dict[str, Array]:
     outcome = RATING if encoder.roles.rating else LABEL
     if outcome not in rows.columns:
-        return {_IDS: ids}
+        return {_IDS: ids} if encoder.roles.has_outcome else {_IDS: ids, _OUTCOME: ids}
     return {_IDS: ids, _OUTCOME: hashing.mixed(ids + hashing.float_bits(rows[outcome].to_numpy()))}
 
 

@@ -7,7 +7,12 @@ from crossfield.evaluation.entry import Entry
 from crossfield.schema import Json
 from crossfield.tasks.known import TASKS
 
-CONSTANT = "constant"
+CONSTANT, POPULARITY = "constant", "popularity"
+_OF_RANKING = {
+    POPULARITY: "the items with the most events, for everyone",
+    "recent_popularity": "the items with the most events lately, for everyone",
+    "own_items": "the items that the user has had most",
+}
 
 
 def baselines(truth: dict[str, pl.DataFrame], training: Json) -> list[Entry]:
@@ -30,3 +35,13 @@ def baselines(truth: dict[str, pl.DataFrame], training: Json) -> list[Entry]:
         found = {part: [pl.LazyFrame(columns)] for part, columns in biased.items()}
         entries.append(Entry("bias_only", "baseline", found, "the mean, plus how far this user and item lie from it"))
     return entries
+
+
+def ranking_baselines(truth: dict[str, pl.DataFrame]) -> list[Entry]:
+    return [
+        Entry(
+            name, "baseline", {part: [rows.lazy().select(rank=f"{name}_rank")] for part, rows in truth.items()}, about
+        )
+        for name, about in _OF_RANKING.items()
+        if f"{name}_rank" in truth["test"]
+    ]

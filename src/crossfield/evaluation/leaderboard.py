@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from crossfield.errors import require
-from crossfield.evaluation.baselines import CONSTANT, baselines
+from crossfield.evaluation.baselines import CONSTANT, POPULARITY, baselines, ranking_baselines
 from crossfield.evaluation.blend import Blend, too_few_to_blend
 from crossfield.evaluation.entry import STALE, Entry, Figures
 from crossfield.evaluation.explanation import Explanation
@@ -17,6 +17,7 @@ from crossfield.schema import Json
 from crossfield.settings.run import Evaluation
 from crossfield.tasks import known
 from crossfield.tasks.metrics import Metric
+from crossfield.tasks.ranking import RANKING
 
 _CLEARLY = 1.5  # times a 95% margin: the winner is the luckiest of many models and epochs on these same rows
 
@@ -52,13 +53,13 @@ class Leaderboard:
         self.metric = self._deciding_metric(entries)
         self.task = known.task_of(self.metric)
         self.notes: list[str] = []
-        self.popularity: Figures = {}  # the top-k figures of offering everyone the most popular items
-        self.ranked = (0, 0)  # how many items top-k ranked, and for how many users
+        self.ranking: Leaderboard | None = None  # that of the ranking models, beside one of clicks or ratings
+        self.shares: dict[str, float] = {}  # of the blend's members, the largest first
         self.roles: Json = {}  # the data's settings, which say what the outcome is
         self.explanation: Explanation | None = None  # of the winner, where its model is at hand
         self.shipped: str | None = None  # what build/champion is, in the pipeline
         test = truth["test"]
-        tasks = [task for task in known.TASKS.values() if task.truth in test]
+        tasks = [RANKING] if self.ranks else [task for task in known.TASKS.values() if task.truth in test]
         self.bootstraps = {task: Bootstrap(task, task.outcomes(test), options.resamples) for task in tasks}
         self.slices = {
             f"{name} {role}s": mask.to_numpy()
@@ -67,9 +68,14 @@ class Leaderboard:
             for name, mask in (("seen", test[role] >= 0), ("unseen", test[role] < 0))
         }
 
-        self.blend = self._fit_blend(entries, summary["parts"]["train"]) if summary else None
-        self.entries = [*entries, *([self.blend.entry()] if self.blend else [])]
-        self.entries += baselines(truth, summary["parts"]["train"]) if summary else []
+        self.entries, self.blend = list(entries), None
+        if self.ranks:  # its blend needs the models themselves, so it comes as an entry
+            self.entries += ranking_baselines(truth)
+        elif summary:
+            if blend := self._fit_blend(entries, summary["parts"]["train"]):
+                self.entries.append(blend.entry())
+                self.blend, self.shares = blend, blend.shares(self.task)
+            self.entries += baselines(truth, summary["parts"]["train"])
         names = [entry.name for entry in self.entries]
         require(len(set(names)) == len(names), f"Two entries are called '{max(names, key=names.count)}'; rename one.")
         for entry in self.entries:
@@ -87,13 +93,25 @@ class Leaderboard:
         return self.contests[0].winner
 
     @property
+    def ranks(self) -> bool:
+        return self.task is RANKING
+
+    @property
+    def with_ranking(self) -> list["Leaderboard"]:
+        return [self, self.ranking] if self.ranking else [self]
+
+    @property
     def reads_history(self) -> bool:
         return any(entry.stale for entry in self.entries)
 
     def _deciding_metric(self, entries: list[Entry]) -> Metric:
-        if self.options.metric:
-            return known.deciding_metric(self.options.metric)
         models = [entry for entry in entries if entry.kind == "model"]
+        ranks = all(model.predicts(RANKING) for model in models)
+        asked = known.deciding_metric(self.options.metric) if self.options.metric else None
+        if asked and (asked in RANKING.metrics) == ranks:
+            return asked
+        if ranks:
+            return RANKING.metrics[0]
         possible = [task for task in known.TASKS.values() if task.truth in self.truth["test"]]
         shared = [task for task in possible if all(model.predicts(task) for model in models)]
         return (shared or possible)[0].metrics[0]
@@ -142,7 +160,9 @@ class Leaderboard:
     def _contests(self, baseline: str | None) -> list[Contest]:
         field = [entry for entry in self.entries if entry.kind != "baseline"]
         singles = [entry for entry in field if entry.kind != "blend"]
-        main = self._contest("Winner", self.metric, field, self[baseline] if baseline else None)
+        main = self._contest(
+            "Ranking winner" if self.ranks else "Winner", self.metric, field, self[baseline] if baseline else None
+        )
         require(main, f"No model has a {self.metric.title} on these rows; see evaluation.metric.")
         contests = [main]
         if main and main.winner.kind == "blend":
@@ -183,11 +203,11 @@ class Leaderboard:
 
     @cached_property
     def beats_constant(self) -> bool:
-        """Whether, on validation, the winner is clearly ahead of the constant."""
+        """Whether, on validation, the winner is clearly ahead of the constant, or in ranking of popularity."""
         bootstrap = Bootstrap(self.task, self.task.outcomes(self.truth["valid"]), self.options.resamples)
         winner, constant = (
             np.stack([bootstrap.replicates(self.metric, seed) for seed in entry.column("valid", self.task.prediction)])
-            for entry in (self.winner, self[CONSTANT])
+            for entry in (self.winner, self[POPULARITY if self.ranks else CONSTANT])
         )
         lead = bootstrap.interval(self.metric.sign * winner, self.metric.sign * constant)
         return lead.value > _CLEARLY * (lead.value - lead.low)

@@ -11,6 +11,7 @@ from crossfield.errors import require
 from crossfield.evaluation.entry import Entry
 from crossfield.settings.data import Format
 from crossfield.tasks.known import PREDICTIONS, TASKS
+from crossfield.tasks.ranking import RANKING
 
 ROW_ID = "row_id"
 _ANY_FORMAT = Format(kind=None, encoding="utf-8", separator=None, quote='"', columns=None, feature_index=None)
@@ -40,7 +41,8 @@ def _read(name: str, source: Any, truth: pl.DataFrame) -> pl.DataFrame:
         raws = sources.read(sources.find_files(str(source)), _ANY_FORMAT, wanted)
     else:
         raws = iter([cells.numbered(sources.from_frame(source), f"{name}, row", 1)])
-    tasks, chunks = [task for task in TASKS.values() if task.truth in truth], []
+    tasks, chunks = [task for task in TASKS.values() if task.truth in truth and task is not RANKING], []
+    require(tasks, "Another tool's predictions can be compared on clicks and ratings, and not on ranking.")
     for raw in raws:
         require_columns(raw, {ROW_ID: "as `crossfield split` writes it"})
         text = cells.as_text(raw, wanted)

@@ -63,7 +63,9 @@ def _data_facts(board: Leaderboard) -> dict[str, str]:
         found["Positive"] = f"a rating of {roles['liked']:g} or more; called a click here"
     if roles.get("rating"):
         found["Rating"] = f"the column “{roles['rating']}”"
-    if roles.get("weight"):
+    if not roles.get("label") and not roles.get("rating"):
+        found["Positive"] = "every row"
+    if roles.get("weight") and not board.ranks:
         found["Weights"] = f"“{roles['weight']}” weights the rows in every figure"
     if not board.summary:
         return found | {"Rows": f"{board.truth['test'].height:,} that are new to the models"}
@@ -91,7 +93,7 @@ def _weak_rows(board: Leaderboard) -> tables.Rows:
 
 def _over_time(board: Leaderboard) -> Json | None:
     """The leading entries in each period of the held-out rows, by their first seed."""
-    if "time" not in board.truth["test"]:
+    if board.ranks or "time" not in board.truth["test"]:
         return None
     task, shown = board.task, [entry for entry in charts.featured(board) if entry.name != CONSTANT]
     parts = [part for part in board.truth if all(part in entry.seeds for entry in shown)]

@@ -5,6 +5,7 @@ import polars as pl
 from crossfield.schema import Json
 from crossfield.tasks.known import tasks_in
 from crossfield.tasks.metrics import ratio
+from crossfield.tasks.ranking import RANKING
 
 _MOST_PERIODS = 12
 _PERIODS = dict.fromkeys(("10m", "1h", "6h"), "%Y-%m-%d %H:%M") | dict.fromkeys(("1d", "2d", "1w"), "%Y-%m-%d")
@@ -20,7 +21,7 @@ def figures_by(rows: pl.DataFrame, column: str) -> list[Json]:
         for position, task in enumerate(tasks_in(own)):
             outcomes, predicted = task.outcomes(own), own[task.prediction].to_numpy()
             record |= {metric.name: metric.measure(outcomes, predicted) for metric in (task.metrics[0], task.loss)}
-            if position == 0:
+            if position == 0 and task is not RANKING:
                 observed = outcomes.mean(outcomes.truth)
                 record["predicted_over_observed"] = (
                     float(ratio(outcomes.mean(predicted), observed)) if observed else None

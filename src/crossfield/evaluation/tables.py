@@ -3,13 +3,16 @@
 import math
 import textwrap
 
+import polars as pl
+
 from crossfield.evaluation import verdicts
 from crossfield.evaluation.entry import Entry
 from crossfield.evaluation.intervals import Interval
 from crossfield.evaluation.leaderboard import Leaderboard
 from crossfield.schema import Json
 from crossfield.system.console import as_table
-from crossfield.tasks.known import METRICS
+from crossfield.tasks.known import METRICS, at_k
+from crossfield.tasks.ranking import RANKING
 
 Rows = list[dict[str, str]]
 _WIDTH = 110
@@ -31,8 +34,12 @@ def filled(rows: Rows) -> Rows:
 
 
 def heading(board: Leaderboard) -> str:
-    rows = f"{board.truth['test'].height:,} {'test ' * (board.chosen_on == 'valid')}rows"
-    return f"Leaderboard: {rows}, in order of {verdicts.ordering(board, board.contests[0])}"
+    test, tested = board.truth["test"], "test " * (board.chosen_on == "valid")
+    order = f"in order of {verdicts.ordering(board, board.contests[0])}"
+    if not board.ranks:
+        return f"Leaderboard: {test.height:,} {tested}rows, {order}"
+    users = test.filter(pl.col(RANKING.truth) > 0)["group"].n_unique()
+    return f"Ranking leaderboard: the top {board.options.k} of the whole catalogue for {users:,} {tested}users, {order}"
 
 
 def standing(board: Leaderboard, entry: Entry) -> dict[str, str]:
@@ -70,34 +77,29 @@ def by_novelty(board: Leaderboard) -> Rows:
     )
 
 
-def top_k(board: Leaderboard) -> Rows:
-    """In its own order, since the winner was not chosen by this."""
-    ranked = {entry.name: entry.test for entry in board.entries} | {"popularity": board.popularity}
-    first = next(iter(board.popularity), "")
+def overview(board: Leaderboard) -> Rows:
+    others = [m for task in board.bootstraps for m in (task.metrics[0], task.loss) if m is not board.metric]
     return filled(
         [
-            {"model": name} | {verdicts.top_k_title(key): number(ranked[name].get(key)) for key in board.popularity}
-            for name in sorted(ranked, key=lambda name: -ranked[name].get(first, 0))
+            standing(board, entry)
+            | {metric.title: number(entry.test.get(metric.name)) for metric in others}
+            | {"train s": number(entry.seconds, ".1f")}
+            for entry in board.entries
         ]
     )
 
 
 def as_text(board: Leaderboard) -> str:
     """What fits a terminal. The report and the CSV have the rest."""
-    others = [m for task in board.bootstraps for m in (task.metrics[0], task.loss) if m is not board.metric]
-    rows = [
-        standing(board, entry)
-        | {metric.title: number(entry.test.get(metric.name)) for metric in others}
-        | {"train s": number(entry.seconds, ".1f")}
-        for entry in board.entries
-    ]
-    blocks = [
-        _wrapped(verdicts.warnings(board)),
-        f"{heading(board)}\n{as_table(filled(rows))}",
-        "\n".join(_wrapped(verdicts.verdict(board, contest), "  ") for contest in board.contests),
-        _wrapped(verdicts.reasons(board)),
-        _wrapped([*filter(None, [board.shipped]), *verdicts.notes(board)]),
-    ]
+    blocks = []
+    for own in board.with_ranking:
+        blocks += [
+            _wrapped(verdicts.warnings(own)),
+            f"{heading(own)}\n{as_table(overview(own))}",
+            "\n".join(_wrapped(verdicts.verdict(own, contest), "  ") for contest in own.contests),
+            _wrapped(verdicts.reasons(own)),
+            _wrapped([*filter(None, [own.shipped]), *verdicts.notes(own)]),
+        ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -107,7 +109,13 @@ def _wrapped(sentences: list[str], later_indent: str = "") -> str:
 
 
 def as_records(board: Leaderboard) -> list[Json]:
-    """One flat record for each entry, at full precision."""
+    """One flat record for each entry, at full precision. Only one is the `winner`."""
+    renamed = {"winner": "ranking_winner"} | {key: f"ranking_{key}" for key in ("gap", "gap_low", "gap_high")}
+    ranking = _records(board.ranking) if board.ranking else []
+    return _records(board) + [{renamed.get(k, k): v for k, v in own.items()} | {"winner": False} for own in ranking]
+
+
+def _records(board: Leaderboard) -> list[Json]:
     records = []
     for entry in board.entries:
         record: Json = {"model": entry.name, "seeds": len(entry.seeds["test"]) if entry.kind == "model" else None}
@@ -119,8 +127,8 @@ def as_records(board: Leaderboard) -> list[Json]:
         record |= {f"{name}_{end}": getattr(i, end) for name, i in bounds.items() for end in ("low", "high")}
         record |= {f"{board.metric.name}_{name.replace(' ', '_')}": value for name, value in entry.slices.items()}
         record |= {"kind": entry.kind, "winner": entry is board.winner}
-        records.append({key: value for key, value in record.items() if _is_known(value)})
-    return records + [{"model": "popularity", **board.popularity, "kind": "baseline"}] * bool(board.popularity)
+        records.append(at_k({key: value for key, value in record.items() if _is_known(value)}, board.options.k))
+    return records
 
 
 def _is_known(value: object) -> bool:
@@ -132,4 +140,6 @@ def as_metrics(board: Leaderboard) -> Json:
     name = board.metric.name
     models = {entry.name: entry.valid[name] for entry in board.entries if entry.kind == "model" and name in entry.valid}
     best = {f"valid_{name}": board.winner.valid[name]} if name in board.winner.valid else {}
+    if board.ranking:
+        best[f"valid_{board.ranking.metric.name}"] = board.ranking.winner.valid[board.ranking.metric.name]
     return best | {"valid": dict(list(models.items())[:_MOST_IN_METRICS]), "winner": board.winner.name}

@@ -2,6 +2,7 @@
 
 import math
 
+from crossfield.data.habits import repeats_as_text
 from crossfield.evaluation.baselines import CONSTANT
 from crossfield.evaluation.intervals import Interval
 from crossfield.evaluation.leaderboard import Contest, Leaderboard
@@ -35,7 +36,7 @@ def verdict(board: Leaderboard, contest: Contest) -> list[str]:
     for name, gap in contest.gaps.items():
         (close if not gap.excludes_zero else better if contest.metric.sign * gap.value > 0 else worse).append(name)
     if len(worse) > _MOST_NAMED:
-        aside = board.blend and "blend" not in (*contest.gaps, contest.reference.name)
+        aside = any(e.kind == "blend" and e.name not in (*contest.gaps, contest.reference.name) for e in board.entries)
         worse[:] = ["all the others" + ", the blend aside" * bool(aside)]
     found = [f"{words} {contest.reference.name}: {', '.join(names)}." for words, names in groups.items() if names]
     return [f"{contest.title}, by {figure}: {contest.winner.name}.", *found]
@@ -59,12 +60,6 @@ def warnings(board: Leaderboard) -> list[str]:
         ]
         if ahead:
             found.append(f"The baseline {entry.name} beats the winner, {winner.name}: {'; '.join(ahead)}.")
-    key = next(iter(board.popularity), None)
-    if key in winner.test and board.popularity[key] > winner.test[key]:
-        found.append(
-            f"The baseline popularity beats the winner, {winner.name}, at recommending: "
-            f"{top_k_title(key)} {board.popularity[key]:.4f} against {winner.test[key]:.4f}."
-        )
     if fall := collapse(board):
         found.append(f"Check the outcomes of the test rows: {fall}.")
     return found
@@ -72,7 +67,7 @@ def warnings(board: Leaderboard) -> list[str]:
 
 def collapse(board: Leaderboard) -> str | None:
     """Says so if the winner loses nearly all its lead over the constant on the test rows, as broken labels make it."""
-    if not board.summary or not board.beats_constant:
+    if not board.summary or board.ranks or not board.beats_constant:
         return None
     winner, metric, constant = board.winner, board.metric, board[CONSTANT]
     before = metric.sign * (winner.valid[metric.name] - constant.valid[metric.name])
@@ -85,18 +80,16 @@ def collapse(board: Leaderboard) -> str | None:
 
 def doubt(board: Leaderboard) -> str | None:
     """Why the winner may have learned from broken rows. No test against another model could clear it of that."""
+    if board.ranks:  # it has no labels to break
+        return None
     if not board.beats_constant:
         return f"{board.winner.name} is not clearly better than a constant on validation"
     return None if board.roles.get("test") else collapse(board)  # a refit leaves a named test file alone
 
 
-def top_k_title(key: str) -> str:
-    return key.replace("_at_", "@").replace("ndcg", "NDCG")
-
-
 def made_of(board: Leaderboard) -> dict[str, float]:
     """The winner's members with their shares, if it is a blend."""
-    return board.blend.shares(board.task) if board.blend and board.winner.kind == "blend" else {}
+    return board.shares if board.winner.kind == "blend" else {}
 
 
 def listed(shares: dict[str, float]) -> str:
@@ -130,7 +123,13 @@ def notes(board: Leaderboard) -> list[str]:
             "Test figures are with each row's earlier events given, as by --history. "
             f"Stale is the {board.metric.title} with none since training."
         )
-    if board.summary and any(entry.kind == "model" and len(entry.seeds["test"]) == 1 for entry in board.entries):
+    if board.ranks and (habits := (board.summary or {}).get("habits")):
+        found.append(repeats_as_text(habits))
+    if (
+        board.summary
+        and not board.ranks
+        and any(entry.kind == "model" and len(entry.seeds["test"]) == 1 for entry in board.entries)
+    ):
         found.append("With one seed, intervals leave out the noise between seeds; list more in conf/pipeline.yaml.")
     if listed := [entry.name for entry in board.entries if entry.kind == "outside" and not entry.eligible]:
         found.append(f"Listed without validation rows, so not in the running: {', '.join(listed)}.")

@@ -18,6 +18,7 @@ from crossfield.system import files
 from crossfield.system.console import say
 from crossfield.system.workspace import Workspace
 from crossfield.tasks import known
+from crossfield.tasks.ranking import RANKING
 
 if TYPE_CHECKING:
     from crossfield.serving.model import Model
@@ -71,7 +72,8 @@ def named_model(source: Any, allow: Collection[str] = ()) -> tuple[str, "Model"]
 
 def evaluate(source: Any, rows: Any, by: Sequence[str]) -> Json:
     """The figures. `by` among them holds, for each column asked for, a record for each of its values."""
-    from crossfield.serving.labelled import LATER_EVENTS, score_labelled
+    from crossfield.serving.labelled import score_labelled
+    from crossfield.serving.list_figures import why_no_lists, with_ranks
 
     _, model = named_model(source)
     scored = score_labelled(model, rows, by)
@@ -80,15 +82,15 @@ def evaluate(source: Any, rows: Any, by: Sequence[str]) -> Json:
         require(not model.facts.get("refitted"), f"{scored.seen} Give later rows, or score build/winner.")
         say(scored.seen)
     figures: Json = {"rows": scored.rows.height, **known.figures(scored.rows)}
-    if model.catalogue and model.facts.get(LATER_EVENTS):
-        say("No top-k figures: a ranking would see the whole history, which may hold these rows' outcomes.")
+    options, table = compose.project().evaluation, scored.rows
+    if model.catalogue and (reason := why_no_lists(scored, options)):
+        require(RANKING not in model.outputs, f"{model.name} cannot be judged on these rows: {reason}.")
+        say(f"No top-k figures: {reason}.")
     elif model.catalogue:
-        from crossfield.serving.ranking import Ranking
-
-        ranking = Ranking(model.catalogue, scored.rows, None, compose.project().evaluation)
-        figures |= ranking.of_models([model])[0]
-        figures |= {f"popularity_{name}": value for name, value in ranking.of_popularity().items()}
-    return figures | ({"by": {name: figures_by(scored.rows, f"by_{name}") for name in by}} if by else {})
+        ranked, top_k = with_ranks(scored, options)
+        table, figures = ranked if RANKING in model.outputs else table, figures | top_k
+    segments = {name: [known.at_k(own, options.k) for own in figures_by(table, f"by_{name}")] for name in by}
+    return figures | ({"by": segments} if by else {})
 
 
 def segments_frame(figures: Json) -> pl.DataFrame:

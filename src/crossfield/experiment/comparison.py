@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from crossfield.system import files
 from crossfield.system.console import say
 from crossfield.system.workspace import Workspace
 from crossfield.tasks.known import PREDICTIONS, TASKS
+from crossfield.tasks.ranking import RANKING
 
 if TYPE_CHECKING:
     from crossfield.serving.model import Model
@@ -42,12 +44,35 @@ def found_runs(workspace: Workspace, experiment: str, wanted: Sequence[str], que
 
 def of_runs(runs: list[RunFolder], options: Evaluation, scores: Mapping[str, Any], baseline: str | None) -> Leaderboard:
     """`scores` holds other tools' predictions by name. `baseline` names an entry, or one of its runs."""
-    truth, models = entries.shared_truth(runs), entries.entries_of(runs)
-    outside = [outside_entry(name, source, truth) for name, source in scores.items()]
-    if baseline and baseline not in [entry.name for entry in (*models, *outside)]:
-        baseline = next((e.name for e, seeds in models.items() if any(r.is_called(baseline) for r in seeds)), baseline)
-    board = Leaderboard([*models, *outside], truth, runs[0].record.data, options, baseline)
-    board.roles = runs[0].record.config["data"]
+    boards = []
+    for own in entries.by_kind(runs):
+        truth, models = entries.shared_truth(own), entries.entries_of(own)
+        outside = [] if boards else [outside_entry(name, source, truth) for name, source in scores.items()]
+        boards.append(partial(board_of, models, outside, truth, options))
+        if baseline and baseline not in [entry.name for entry in (*models, *outside)]:
+            baseline = next(
+                (e.name for e, seeds in models.items() if any(r.is_called(baseline) for r in seeds)), baseline
+            )
+    if len(boards) == 1:
+        return boards[0](baseline)
+    ranking = boards[1](None)
+    of_ranking = baseline in [entry.name for entry in ranking.entries]
+    board = boards[0](None if of_ranking else baseline)
+    board.ranking = boards[1](baseline) if of_ranking else ranking
+    return board
+
+
+def board_of(
+    models: dict[Entry, list[RunFolder]],
+    others: list[Entry],
+    truth: dict[str, pl.DataFrame],
+    options: Evaluation,
+    baseline: str | None = None,
+) -> Leaderboard:
+    first = next(iter(models.values()))[0].record
+    options = options.model_copy(update=first.config.get("lists") or {})  # as the runs were scored
+    board = Leaderboard([*models, *others], truth, first.data, options, baseline)
+    board.roles = first.config["data"]
     board.notes += [f"{entry.name} {note}." for entry, seeds in models.items() for note in seeds[0].record.notes]
     return board
 
@@ -57,12 +82,18 @@ def of_models(
 ) -> Leaderboard:
     """Named models on labelled rows, which none of them may have seen."""
     from crossfield.serving.labelled import score_labelled
+    from crossfield.serving.list_figures import with_shared_ranks
 
     truth: dict[str, pl.Series] = {}
-    listed, used = [], Counter[str]()
+    listed, used, ranks = [], Counter[str](), RANKING in models[0][1].outputs
+    require(
+        all((RANKING in m.outputs) == ranks for _, m in models), "Ranking models can be compared only with each other."
+    )
     for name, model in models:
         scored = score_labelled(model if history is None else model.with_history(history), rows)
         scored.require_new()
+        if ranks:
+            scored.rows = with_shared_ranks(scored, options)
         if model.trained is None:
             say(f"{name} does not record its training rows, so make sure that these are not among them.")
         for column in (*(task.truth for task in TASKS.values()), "weight", "group"):

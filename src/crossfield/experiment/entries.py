@@ -7,7 +7,7 @@ import polars as pl
 
 from crossfield.errors import require
 from crossfield.evaluation.entry import STALE, STALE_VALID, Entry
-from crossfield.experiment.record import TRUTH, RunFolder
+from crossfield.experiment.record import RANKING_TRUTH, TRUTH, RunFolder
 from crossfield.schema import flatten
 from crossfield.tasks.known import TASKS
 
@@ -49,6 +49,11 @@ def entries_of(runs: list[RunFolder]) -> dict[Entry, list[RunFolder]]:
     return entries
 
 
+def by_kind(runs: list[RunFolder]) -> list[list[RunFolder]]:
+    """Those that predict clicks or ratings, and then those that rank, as far as there are any."""
+    return [own for ranks in (False, True) if (own := [run for run in runs if run.ranks == ranks])]
+
+
 def shared_truth(runs: list[RunFolder]) -> dict[str, pl.DataFrame]:
     """The held-out rows, with every column that any of the runs knows."""
     truth = {part: _truth(runs[0], part) for part in HELD_OUT}
@@ -70,7 +75,7 @@ def comparable(first: RunFolder, other: RunFolder) -> bool:
 
 
 def _truth(run: RunFolder, part: str) -> pl.DataFrame:
-    return run.rows(part).select(pl.selectors.by_name(*TRUTH, require_all=False)).collect()
+    return run.rows(part).select(pl.selectors.by_name(*TRUTH, *RANKING_TRUTH, require_all=False)).collect()
 
 
 def _same_rows(first: pl.DataFrame, other: pl.DataFrame, same_source: bool) -> bool:

@@ -10,11 +10,12 @@ import numpy as np
 import polars as pl
 import torch
 
-from crossfield.data.dataset import Dataset
+from crossfield.data.dataset import Dataset, Part
 from crossfield.errors import SettingError
 from crossfield.experiment.goal import Goal
 from crossfield.experiment.record import TRUTH
 from crossfield.experiment.start import Start
+from crossfield.models.scorer import Scorer
 from crossfield.schema import Array
 from crossfield.serving.member import Member
 from crossfield.serving.model import Model
@@ -36,37 +37,39 @@ class Fitting:
     growth: float = 1
 
     def __post_init__(self) -> None:
-        run, dataset, task, kind = self.run, self.dataset, self.goal.task, self.goal.learner
-        fit, settings = run.fit, checking.arguments(kind, run.model["solver"], "model.solver.")
+        run, kind = self.run, self.goal.learner
+        settings = checking.arguments(kind, run.model["solver"], "model.solver.")
+        with _seeded(run.seed):
+            self.member = Member.build(run.model, self.dataset.encoder.layout, run.workspace.root)
+            if self.start is not None:
+                self.member.scorer.start_from(self.start.scorer)
+            self.learner = kind(self.member.scorer, self.problem(), **settings)  # type: ignore[call-arg, arg-type]
+
+    def problem(self) -> Problem:
+        run, dataset, task = self.run, self.dataset, self.goal.task
         origin = self.start.origin if self.start else None
-        problem = Problem(
+        return Problem(
             dataset.train,
             task.name,
             task.truth,
             dataset.counts,
             run.seed,
-            fit.batch_size,
-            fit.negative_rate,
+            run.fit.batch_size,
+            run.fit.negative_rate,
             run.trainer,
             self.growth,
             Prior(origin.rows, origin.counts(dataset.encoder.layout)) if origin else None,
         )
-        with _seeded(run.seed):
-            self.member = Member.build(run.model, dataset.encoder.layout, run.workspace.root)
-            if self.start is not None:
-                self.member.scorer.start_from(self.start.scorer)
-            self.learner = kind(self.member.scorer, problem, **settings)  # type: ignore[call-arg, arg-type]
 
     def fit(self, listener: Listener) -> tuple[Model, Progress]:
         """Trains with early stopping, keeps the best epoch, and calibrates it."""
-        validation = Validation(self.dataset.valid, self._measure)
-        progress = self._train(self.run.fit.epochs, self.run.fit.patience, validation, listener)
-        return self._model(self._calibrate(score_rows(self.member.scorer, self.dataset.valid))), progress
+        progress = self._train(self.run.fit.epochs, self.run.fit.patience, self.validate, listener)
+        return self.model(self.outputs()), progress
 
     def refit(self, epochs: int, outputs: Outputs) -> Model:
         """Trains on data that has no validation part, with the epochs and the calibration that an earlier fit found."""
         self._train(epochs, None, None, lambda _: False)
-        return self._model(outputs)
+        return self.model(outputs)
 
     def _train(self, epochs: int, patience: int | None, validation: Validation | None, listener: Listener) -> Progress:
         name, member = self.run.model["name"], self.member
@@ -79,10 +82,13 @@ class Fitting:
         self.member.scorer.load_state_dict(progress.best_state)
         return progress
 
-    def _model(self, outputs: Outputs) -> Model:
+    def model(self, outputs: Outputs) -> Model:
         dataset = self.dataset
         encoder = dataset.encoder.first_fields(self.member.scorer.fields_read)
         return Model(self.run.model["name"], encoder, [self.member], outputs, dataset.catalogue, dataset.trained)
+
+    def outputs(self) -> Outputs:
+        return self._calibrate(score_rows(self.member.scorer, self.dataset.valid))
 
     def _calibrate(self, scores: Array) -> Outputs:
         outputs, training = Outputs(), self.dataset.summary["parts"]["train"]
@@ -91,7 +97,10 @@ class Fitting:
             outputs[task] = task.calibrate(scores[:, None], task.outcomes(self.dataset.valid), training, offset)
         return outputs
 
-    def _measure(self, scores: Array) -> tuple[float, Figures]:
+    def validate(self, snapshot: Scorer) -> tuple[float, Figures]:
+        scores = self.learner.validation_scores(snapshot, self.dataset.valid)
+        if not np.isfinite(scores).all():
+            return math.nan, {}
         predicted, found = self._calibrate(scores)(scores[:, None]), {}
         for metric in self.goal.recorded:
             task = task_of(metric)
@@ -103,6 +112,16 @@ class Fitting:
             raise SettingError(f"The validation rows do not define the {deciding.title}; change evaluation.metric.")
         return deciding.sign * value, found
 
+    def scored_parts(self, model: Model) -> dict[str, pl.DataFrame]:
+        """The held-out rows with their scores, and again with stale history if the model reads any."""
+        found = {}
+        for name, part in (("valid", self.dataset.valid), ("test", self.dataset.test)):
+            stale = {f"stale_{name}": part.stale} if part.stale and model.encoder.history else {}
+            for key, fields in ({name: part} | stale).items():
+                scores = score_rows(model.members[0].scorer, fields)
+                found[key] = truth_of(part).with_columns(score=scores, **model.outputs(scores[:, None]))
+        return found
+
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
@@ -112,13 +131,5 @@ def _seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def scored_parts(model: Model, dataset: Dataset) -> dict[str, pl.DataFrame]:
-    """The held-out rows with their scores, and again with stale history if the model reads any."""
-    found = {}
-    for name, part in (("valid", dataset.valid), ("test", dataset.test)):
-        truth = {column: np.array(part[column]) for column in TRUTH if column in part}
-        stale = {f"stale_{name}": part.stale} if part.stale and model.encoder.history else {}
-        for key, fields in ({name: part} | stale).items():
-            scores = score_rows(model.members[0].scorer, fields)
-            found[key] = pl.DataFrame(truth | {"score": scores} | model.outputs(scores[:, None]))
-    return found
+def truth_of(part: Part) -> pl.DataFrame:
+    return pl.DataFrame({column: np.array(part[column]) for column in TRUTH if column in part})

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from crossfield.errors import SettingError, UnmetNeedError
+from crossfield.errors import SettingError, UnmetNeedError, require
 from crossfield.settings.run import Run
 from crossfield.system import classes
 from crossfield.tasks.base import Task
 from crossfield.tasks.known import TASKS, deciding_metric, task_of
 from crossfield.tasks.metrics import Metric
+from crossfield.tasks.ranking import RANKING
 from crossfield.training.learner import Learner
 
 
@@ -35,18 +36,22 @@ def goal_of(run: Run) -> Goal:
     tasks = [TASKS[name] for name in learner.tasks if run.model.get("task") in (None, name)]
 
     roles = {*run.data.columns, *(["label"] if run.data.has_label else [])}
-    possible = [task for task in tasks if task.truth in roles]
+    possible = [task for task in tasks if task.roles <= roles]
     lacking = [f"a {role} column: data.{role}" for role in learner.needs if role not in roles]
     if lacking or not possible:
         raise UnmetNeedError(f"{run.model['name']} needs {' and '.join(lacking or [tasks[0].setting])}.")
     wanted = deciding_metric(run.metric) if run.metric else None
-    if wanted and task_of(wanted).truth not in roles:
+    if wanted and not task_of(wanted).roles <= roles:
         raise SettingError(f"evaluation.metric={wanted.name} needs {task_of(wanted).setting}.")
+
+    if run.lists is None:  # a network ranks only if it is asked to, or has nothing else to learn
+        possible = [task for task in possible if task is not RANKING]
+        require(possible, f"{run.model['name']} needs model.task=ranking.")
 
     def preference(task: Task) -> tuple[bool, bool]:
         """One that gives the wanted figure; then one with a column of its own, which says more than a derived label."""
         return wanted is not None and task_of(wanted) in (task, *task.also), task.truth in run.data.columns
 
     task = max(possible, key=preference)
-    outputs = tuple(each for each in (task, *task.also) if each.truth in roles)
+    outputs = tuple(each for each in (task, *task.also) if each.roles <= roles)
     return Goal(learner, task, outputs, wanted if wanted and task_of(wanted) in outputs else task.metrics[0])

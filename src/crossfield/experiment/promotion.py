@@ -92,6 +92,6 @@ def _require_no_worse(models: list[tuple[str, "Model"]], rows: str, history: str
             break
     # On rows with broken labels all models tie, which says nothing for the newcomer.
     require(
-        board.lead_over_mean(newcomer).low > 0,
+        board.ranks or board.lead_over_mean(newcomer).low > 0,
         "Not promoted: on these rows the newcomer is not clearly better than a constant. Check their outcomes.",
     )

@@ -14,6 +14,7 @@ from crossfield.system import files
 
 LEFT_OUT = "left_out.txt"  # in place of runs: why a model has none
 TRUTH = ("row_id", "label", "rating", "weight", "time", "group", "user", "item", "bias_label", "bias_rating")
+RANKING_TRUTH = ("ideal_rank", "popularity_rank", "recent_popularity_rank", "own_items_rank")
 
 
 class RunRecord(BaseModel):
@@ -71,6 +72,10 @@ class RunFolder:
         damaged = files.corrupt_file(self.folder / "scores")
         require(not damaged, f"{self.folder} is not a finished run: scores/{damaged} is missing or changed.")
         return RunRecord(**files.read_json(self.folder / "scores" / "run.json"))
+
+    @property
+    def ranks(self) -> bool:
+        return bool(self.record.config.get("lists"))
 
     def rows(self, part: str) -> pl.LazyFrame:
         return pl.scan_parquet(self.folder / "scores" / f"{part}.parquet", glob=False)

@@ -12,8 +12,9 @@ from filelock import FileLock
 from crossfield.data.dataset import Dataset
 from crossfield.data.prepare import continued_data, prepared, refit_data
 from crossfield.experiment import tracking
-from crossfield.experiment.fitting import Fitting, scored_parts
+from crossfield.experiment.fitting import Fitting
 from crossfield.experiment.goal import goal_of
+from crossfield.experiment.ranking import RankingFitting
 from crossfield.experiment.record import RunFolder, RunRecord, model_facts
 from crossfield.experiment.start import Start, open_start
 from crossfield.schema import Json
@@ -24,6 +25,7 @@ from crossfield.system.code import training_digest
 from crossfield.system.console import redact, say
 from crossfield.tasks import known
 from crossfield.tasks.known import Outputs
+from crossfield.tasks.ranking import RANKING
 from crossfield.training.loop import Progress
 
 
@@ -49,20 +51,23 @@ class Job:
         self.dataset, self.fm_out = dataset or prepared(run.data, workspace), fm_out
         self.config = run.model_dump(exclude=None if run.fm else {"fm"})
         # The start's content is in the data set's digest, and its place does not matter.
-        choices = run.model_dump(include={"model", "fm", "fit", "trainer", "metric"}, exclude={"fit": {"start"}})
+        choices = run.model_dump(
+            include={"model", "fm", "fit", "trainer", "metric", "lists"}, exclude={"fit": {"start"}}
+        )
         self.recipe = files.digest(self.dataset.digest, choices, training_digest([run.model, run.fm], workspace.root))
         self.name = f"{run.model['name']}-{run.data.name}-seed{run.seed}"
         self.checkpoints = cache.use(workspace, workspace.cache("checkpoints") / f"{self.recipe}-{run.seed}")
         self.out = Path(run.out) if run.out else workspace.home / "outputs" / f"{self.name}-{self.recipe[:6]}"
         self.tags = {"kind": "train", "model": run.model["name"], "seed": run.seed, "data_digest": self.dataset.digest}
         self.tags |= tracking.metric_tags(self.goal.metric) | {"test_rows": self.dataset.summary["rows"]["test"]}
+        self._fitting = RankingFitting if self.goal.task is RANKING else Fitting
         self.leads = self.goal.learner.leads(run.trainer)  # of several ranks, only the first writes
 
     def fitting(self) -> Fitting:
         start = self.start
         if self.run.fm:
             start = Start(Model.load(self._trained_fm(), self.run.workspace).members[0].scorer)
-        return Fitting(self.run, self.goal, self.dataset, self.checkpoints / "fit", self.leads, start)
+        return self._fitting(self.run, self.goal, self.dataset, self.checkpoints / "fit", self.leads, start)
 
     def refit(self, held_out: tuple[str, ...], epochs: int, outputs: Outputs) -> Model:
         """Trains again, on all parts but those held out."""
@@ -74,7 +79,9 @@ class Job:
         dataset = refit_data(self.run.data, self.dataset, self.run.workspace, held_out, self.origin)
         checkpoint = self.checkpoints / f"refit-{dataset.digest}-{epochs}"
         growth = len(dataset.train) / len(self.dataset.train)
-        model = Fitting(self.run, self.goal, dataset, checkpoint, self.leads, start, growth).refit(epochs, outputs)
+        model = self._fitting(self.run, self.goal, dataset, checkpoint, self.leads, start, growth).refit(
+            epochs, outputs
+        )
         model.facts = {"refitted": True}
         return model
 
@@ -123,7 +130,7 @@ class Job:
                 refitted = self.refit(("test",), progress.best_epoch, model.outputs) if self.run.fit.refit else None
                 result = Result(model, {}, self.out, live.id if live else None)
                 if self.leads:
-                    finished = self._save(model, refitted, self._record(work, progress, result.run_id))
+                    finished = self._save(work, model, refitted, self._record(work, progress, result.run_id))
                     result = replace(result, metrics=finished.record.metrics)
                 if live:
                     live.results(finished)
@@ -165,8 +172,8 @@ class Job:
             notes=notes,
         )
 
-    def _save(self, model: Model, refitted: Model | None, record: RunRecord) -> RunFolder:
-        parts = scored_parts(model, self.dataset)
+    def _save(self, work: Fitting, model: Model, refitted: Model | None, record: RunRecord) -> RunFolder:
+        parts = work.scored_parts(model)
         figures = {name: known.figures(rows) for name, rows in parts.items()}
         model.facts = model_facts(
             figures, self.dataset.digest, tracking.provenance(self.run.workspace).get(tracking.COMMIT)

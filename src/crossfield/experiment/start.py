@@ -15,6 +15,7 @@ from crossfield.serving.model import Model
 from crossfield.settings import checking
 from crossfield.settings.run import Run
 from crossfield.system import classes
+from crossfield.tasks.ranking import RANKING
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Start:
 
 
 def open_start(run: Run, goal: Goal) -> Start:
-    if not goal.learner.continues:
+    if not goal.learner.continues or goal.task is RANKING:
         raise UnmetNeedError(f"{run.model['name']} cannot continue from a saved model; train it without fit.start.")
     with model_folder(run.workspace, str(run.fit.start)) as folder:
         model, digest = Model.load(folder, run.workspace), model_digest(find_model(folder))

@@ -1,5 +1,7 @@
 """The compiled loops of ALS."""
 
+from itertools import pairwise
+
 import numpy as np
 from numba import njit, uint64
 
@@ -9,6 +11,13 @@ from crossfield.schema import Array
 _GATHER = 64  # ratings whose vectors are copied side by side, and stay in the first cache
 _AHEAD = 8  # ratings between asking for a vector and needing it
 _SPAN = 32  # columns that are eliminated at once
+
+
+def balanced_runs(work: Array, first: int = 0) -> list[tuple[int, int]]:
+    """Runs of rows of about equal work, enough to keep threads busy."""
+    total = work.cumsum()
+    cuts = first + np.searchsorted(total, np.linspace(0, total[-1], min(len(work) // 32, 63) + 1)[1:-1])
+    return list(pairwise([first, *cuts.tolist(), first + len(work)]))
 
 
 @njit(cache=True)
@@ -33,13 +42,16 @@ def solve_rows(
     roots: Array | None,
     vectors: Array,
     biases: Array,
+    solved: Array,
     penalties: Array,
     centres: Array | None,
+    shared: Array | None,
     biased: bool,
 ) -> float:
     """Solves each row's ridge regression, and returns the sum of their minima.
 
     `roots` are the square roots of the ratings' weights. The penalties pull towards `centres`: a vector, then a bias.
+    `shared` is added to every row's Gram matrix. The rows of `solved` get the vectors.
     """
     dim = vectors.shape[1]
     size = dim + biased  # the unknowns; the column after them holds the targets
@@ -56,6 +68,10 @@ def solve_rows(
             if not roots[starts[row] : starts[row + 1]].any():
                 continue
         gram.fill(0)
+        if shared is not None:
+            for i in range(dim):
+                for k in range(dim):
+                    gram[uint64(i * gram_step + k)] = shared[i, k]
         for start in range(starts[row], starts[row + 1], _GATHER):
             count = min(_GATHER, starts[row + 1] - start)
             for n in range(count):
@@ -81,7 +97,7 @@ def solve_rows(
                 gram[size * gram_step + size] += penalty * centres[row, k] ** 2
         objective += _solve(gram, gram_step, x)
         for k in range(dim):
-            vectors[row, k] = x[k]
+            solved[row, k] = x[k]
         if biased:
             biases[row] = x[dim]
     return objective

@@ -1,4 +1,4 @@
-"""New users for a factorization: each is one ridge regression against the trained items."""
+"""New users. A ranking model needs only their events; a factorization solves one ridge regression for each."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -9,17 +9,34 @@ from crossfield.data.reading import cells
 from crossfield.data.reading.table import require_columns
 from crossfield.data.reading.targets import LABEL, RATING, TargetReader
 from crossfield.errors import CrossfieldError, require
+from crossfield.models.mf import MF
 from crossfield.schema import FALLBACK
+from crossfield.serving.history import event_rows, with_events
 from crossfield.serving.member import Member
 from crossfield.serving.predictor import Predictor
+from crossfield.serving.rankers import ranks_by_events
 
 P = TypeVar("P", bound=Predictor)
 
 
 def fold_in(model: P, raw: pl.DataFrame) -> P:
+    if not (model.ranker or ranks_by_events(model)):
+        return _with_solved_users(model, raw)
+    require(raw.height, "There are no events to fold in.")
+    roles = model.encoder.roles
+    rows = model.encoder.first_fields(2).clean(raw, also=tuple(roles.columns.values()))
+    events = event_rows(model, TargetReader(roles, model.encoder.decimal)(rows))
+    if len(model.members) == 1 and isinstance(model.members[0].scorer, MF):
+        model = _with_solved_users(model, raw)
+    return with_events(model, events)
+
+
+def _with_solved_users(model: P, raw: pl.DataFrame) -> P:
     encoder, catalogue, trained = model.encoder, model.catalogue, model.members[0]
     if len(model.members) > 1 or catalogue is None or encoder.fields[0].hashed:
-        raise CrossfieldError("Only a matrix factorization whose users are not hashed can fold in new users.")
+        raise CrossfieldError(
+            "Only a ranking model, or a matrix factorization whose users are not hashed, can fold in new users."
+        )
     user, item, target = (
         str(encoder.roles.user),
         str(encoder.roles.item),
@@ -48,6 +65,5 @@ def fold_in(model: P, raw: pl.DataFrame) -> P:
     member = Member.of_class(type(trained.scorer), trained.settings, grown.layout)
     member.scorer.load_state_dict(state)
     # The items' ids have moved, so the fingerprints of the training rows no longer hold.
-    return replace(
-        model, encoder=grown, members=[member], catalogue=catalogue.with_seen(rows.select(user, item)), trained=None
-    )
+    catalogue = catalogue.with_rows(pl.DataFrame({"user": rows[user], "item": rows[item]}))
+    return replace(model, encoder=grown, members=[member], catalogue=catalogue, trained=None)

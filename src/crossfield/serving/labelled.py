@@ -16,6 +16,7 @@ from crossfield.schema import column_name
 from crossfield.serving.batch import read_rows
 from crossfield.serving.predictor import Predictor, report_unseen
 from crossfield.tasks.known import tasks_in
+from crossfield.tasks.ranking import RANKING
 
 LATER_EVENTS = "later_events"  # the fact that a model's history holds events that it did not train on
 _HARMLESS_SHARE = 0.01
@@ -45,28 +46,34 @@ class LabelledRows:
 
 def score_labelled(model: Predictor, source: Any, by: Sequence[str] = ()) -> LabelledRows:
     """`source` is a file, a folder, a glob or a frame."""
-    encoder, roles, catalogue = model.encoder, model.encoder.roles, model.catalogue
+    encoder, roles, catalogue = model.encoder, model.encoder.roles, (model.ranker or model).catalogue
+    ranks = RANKING in model.outputs  # it has no predictions to set beside the rows
     raw_chunks, decimal = read_labelled(model, source)
     targets, chunks, seen_counts, unseen = TargetReader(roles, decimal), [], [], Counter[str]()
     for raw in raw_chunks:
         rows = targets(encoder.clean(raw, also=(*roles.columns.values(), *map(column_name, by))))
-        if model.facts.get(LATER_EVENTS):
+        if model.facts.get(LATER_EVENTS) and encoder.history and encoder.history.follows_time:
             _require_times(rows, str(roles.time))
         columns: dict[str, Any] = {name[1:]: rows[name] for name in (LABEL, RATING, WEIGHT) if name in rows}
-        columns |= model.predict_clean(rows, unseen) | {f"by_{name}": _grouping(model, rows, name) for name in by}
+        columns |= {} if ranks else model.predict_clean(rows, unseen)
+        columns |= {f"by_{name}": _grouping(model, rows, name) for name in by}
         if roles.user:
             columns["group"] = rows[roles.user].hash()
         if catalogue:
             columns["user"] = catalogue.find_users(rows[str(roles.user)])
             columns["item"] = catalogue.find_items(rows[str(roles.item)])
+            columns["item_group"] = rows[str(roles.item)].hash()
+        if catalogue and catalogue.interactions is not None and roles.time in rows:
+            columns["time"] = encoder.queries(rows, []).time
         chunks.append(pl.DataFrame(columns))
-        if not tasks_in(chunks[-1]):
+        if not ranks and not tasks_in(chunks[-1]):
             require_columns(raw, {str(roles.label or roles.rating): "the truth to score against"})
-        if roles.weight:
+        if roles.weight and not ranks:
             require_columns(raw, {roles.weight: "data.weight, which weights every figure"})
         if model.trained:
             seen_counts.append(model.trained.count_seen(rows, encoder))
-    report_unseen(unseen)
+    if not ranks:
+        report_unseen(unseen)
     scored = pl.concat(chunks)
     require(scored.height, "No row has an outcome to score against.")
     return LabelledRows(model, scored, model.trained.seen_share(seen_counts) if model.trained else 0.0)

@@ -21,7 +21,9 @@ class Model(Predictor):
 
     @classmethod
     def load(cls, folder: Path, workspace: Workspace, allow: Collection[str] = ()) -> Self:
-        return cls(**vars(storage.read_model(folder, workspace, allow)))
+        read = storage.read_model(folder, workspace, allow)
+        read.ranker = read.ranker and cls(**vars(read.ranker))
+        return cls(**vars(read))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         storage.write_model(self, Path(folder))
@@ -34,19 +36,21 @@ class Model(Predictor):
         candidates: Iterable[Any] | None = None,
         context: dict[str, Any] | None = None,
         seen: Any = None,
-        keep_seen: bool = False,
+        keep_seen: bool | None = None,
         history: Any = None,
+        by_prediction: bool = False,
     ) -> pl.DataFrame:
         """The best `k` items for each user, or for every user of the training rows.
 
         `users` and `candidates` are ids, or frames with further columns. `context` sets columns for all users.
         Candidates that have the user's column are each user's own.
-        A user's training items are left out unless `keep_seen`, and so are the pairs in the frame `seen`.
+        The pairs in the frame `seen` are left out. So are a user's own items unless `keep_seen`, which by default holds
+        where users come back to items. A champion's ranking model sets the order, unless `by_prediction`.
         """
         from crossfield.serving.recommend import recommend  # here, so that `predict` does not wait for its kernel
 
         model = self if history is None else self.with_history(history)
-        return pl.concat(recommend(model, users, k, candidates, context, seen, keep_seen))
+        return pl.concat(recommend(model, users, k, candidates, context or {}, seen, keep_seen, by_prediction))
 
     def with_history(self, log: Any) -> Self:
         """A copy that also knows these events, with their outcomes. Each row then sees those before its own time."""
@@ -57,5 +61,5 @@ class Model(Predictor):
         return super().predict(rows) if history is None else self.with_history(history).predict(rows)
 
     def fold_in(self, ratings: Any) -> Self:
-        """A copy of this factorization that also knows the new users in a frame of their ratings."""
+        """A copy that also knows the new users in a frame of their events or ratings."""
         return fold_in(self, numbered(from_frame(ratings), "row", 1))

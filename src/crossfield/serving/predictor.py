@@ -16,8 +16,10 @@ from crossfield.data.trained import TrainedRows
 from crossfield.errors import require
 from crossfield.schema import Array, Batch, Json
 from crossfield.serving.member import Member
+from crossfield.serving.rankers import ranks_by_events, scores_of_pairs
 from crossfield.system.console import say
 from crossfield.tasks.known import Outputs
+from crossfield.tasks.ranking import RANKING
 
 _TELLING_ROWS = 10
 
@@ -33,6 +35,7 @@ class Predictor:
     catalogue: Catalogue | None
     trained: TrainedRows | None = None  # what it has seen; format 1 does not say
     facts: Json = field(default_factory=dict)  # its figures and origin, which change no prediction
+    ranker: "Predictor | None" = None  # a ranking model that orders its recommendations
 
     def __repr__(self) -> str:
         return f"<crossfield model {self.name!r}, which takes {', '.join(self.encoder.required_columns)}>"
@@ -52,7 +55,7 @@ class Predictor:
 
     def _predict(self, rows: pl.DataFrame | Sequence[Any]) -> dict[str, Array]:
         unseen = Counter[str]() if len(rows) >= _TELLING_ROWS else None
-        if (batch := self.encoder.encode_plain(rows, unseen)) is not None:
+        if not ranks_by_events(self) and (batch := self.encoder.encode_plain(rows, unseen)) is not None:
             predicted = self.outputs(self.scores(batch))
         else:
             frame = numbered(rows if isinstance(rows, pl.DataFrame) else _from_records(rows), "row", 1)
@@ -68,6 +71,9 @@ class Predictor:
         return predicted
 
     def predict_clean(self, rows: pl.DataFrame, unseen: Counter[str] | None = None) -> dict[str, Array]:
+        if ranks_by_events(self):
+            users, items = (rows[field.name] for field in self.encoder.fields)
+            return {RANKING.output: scores_of_pairs(self, users, items).astype(float)}
         return self.outputs(self.scores(self.encoder.encode(rows, unseen)))
 
     def scores(self, batch: Batch) -> Array:

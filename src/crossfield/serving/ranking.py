@@ -1,92 +1,155 @@
-"""NDCG, recall and coverage at k over the whole catalogue."""
+"""Held-out rows as a test of recommending: each user's positive items are to be found in the whole catalogue."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from crossfield.data.catalogue import Catalogue, Seen
+from crossfield.data.interactions import Interactions
+from crossfield.models.popularity import OwnItems, Popularity
 from crossfield.schema import Array
 from crossfield.serving.predictor import Predictor
-from crossfield.serving.recommend import encode_sides, pair_columns_read
+from crossfield.serving.rankers import catalogue_scores, log_of, ranks_by_events, untrained, user_blocks
+from crossfield.serving.sides import Sides
 from crossfield.serving.top_k import LeftOut, best_items, excluded, pair_scores, ranking_scores
-from crossfield.settings.run import Evaluation
-from crossfield.system.console import say
+from crossfield.tasks.calibration import Calibration
+from crossfield.tasks.known import Outputs
+from crossfield.tasks.ranking import RANKING
+
+OWN_HALF_LIFE = 100.0  # events
 
 
-class Ranking:
-    """The task of finding each known user's positive `held_out` items among those that the user has not seen.
+class HeldOut:
+    """Rows hold `group`, which tells users apart, the catalogue's `user` and `item` codes, and any `time`, `label` and
+    `weight`. `earlier` rows are known to the model, as training rows are. `whom` says who is ranked for:
 
-    Rows hold the catalogue's `user` and `item` codes. `earlier` rows count as seen, like training rows.
+    - `known`: the users of the training or the earlier rows, who must find items of the catalogue that may be offered.
+    - `new too`: also other users, whose first half of rows is then known.
+    - `all`: every user, who must find every positive item, by its `item_group`. That is the same for any catalogue.
     """
 
     def __init__(
-        self, catalogue: Catalogue, held_out: pl.DataFrame, earlier: pl.DataFrame | None, options: Evaluation
+        self,
+        catalogue: Catalogue,
+        rows: pl.DataFrame,
+        earlier: pl.DataFrame | None,
+        k: int,
+        most_users: int,
+        whom: Literal["known", "new too", "all"] = "new too",
     ) -> None:
-        self.catalogue, self.k = catalogue, options.k
-        users, self.items = catalogue.users.height, catalogue.items.height
-        seen = [catalogue.seen]
-        if earlier is not None:
-            seen.append(Seen.from_pairs(earlier["user"].to_numpy(), earlier["item"].to_numpy(), users))
+        self.catalogue, self.k, self.rows = catalogue, k, rows.height
+        self.earlier = earlier = rows.clear() if earlier is None else earlier
+        rows = rows.with_row_index("row").with_columns(
+            known=(pl.col("user") >= 0) | pl.col("group").is_in(earlier["group"].unique().implode())
+        )
+        first_half = (pl.col("time" if "time" in rows else "row").rank("ordinal") <= pl.len() // 2).over("group")
+        rows = rows.with_columns(given=~pl.col("known") & first_half & (whom == "new too"))
+        wanted = rows.filter(~pl.col("given"), *(pl.col(name) > 0 for name in ("label", "weight") if name in rows))
+        if whom != "all":
+            started = pl.col("group").is_in(rows.filter("given")["group"].unique().implode())
+            wanted = wanted.filter(pl.col("item") >= 0, pl.col("known") | started)
+        wanted = wanted.unique(["group", "item_group" if whom == "all" else "item"], keep="first", maintain_order=True)
 
-        liked = held_out.filter(label=1) if "label" in held_out.columns else held_out
-        user, item = liked.filter(pl.col("user") >= 0, pl.col("item") >= 0).select("user", "item").to_numpy().T
-        everyone = np.unique(user)
-        self.users = np.sort(np.random.default_rng(0).permutation(everyone)[: options.ranking_pairs // self.items])
-        self.exclusions = [LeftOut(pairs, self.users, np.arange(self.items)) for pairs in seen]
-        wanted = self._keys(*Seen.from_pairs(user, item, users).pairs(self.users))
-        self.wanted = np.setdiff1d(wanted, self._keys(*excluded(self.exclusions, np.arange(len(self.users)))))
-
-    def _keys(self, rows: Array, items: Array) -> Array:
-        return rows.astype(np.int64) * self.items + items
-
-    def of_models(self, models: list[Predictor]) -> list[dict[str, float]]:
-        """For models of one data set. A member that several share is scored once.
-
-        A model gets no figures if it reads a column that the log has only for the pairs that were shown.
-        """
-        able = [model for model in models if not pair_columns_read(model)]
-        if unable := [model for model in models if model not in able]:
-            names, columns = ", ".join(model.name for model in unable), ", ".join(pair_columns_read(unable[0]))
-            say(f"No top-k figures for {names}: {columns} would be needed for every user and item. See data.derive.")
-        figures = dict(zip(able, self._of_models(able), strict=True))
-        return [figures.get(model, {}) for model in models]
-
-    def _of_models(self, models: list[Predictor]) -> list[dict[str, float]]:
-        if not models or not len(self.wanted):
-            return [{} for _ in models]
-        encoder = max((model.encoder for model in models), key=lambda encoder: len(encoder.fields))
-        sides = encode_sides(encoder, self.catalogue.users[self.users], self.catalogue.items)
-        members = list(dict.fromkeys(member for model in models for member in model.members))
-        best: list[list[Array]] = [[] for _ in models]
-        for block, scores in pair_scores(members, sides):
-            left_out = excluded(self.exclusions, block)
-            for own, model in zip(best, models, strict=True):
-                own.append(best_items(ranking_scores(model, scores), left_out, self.k))
-        return list(map(self._figures, best))
-
-    def of_popularity(self) -> dict[str, float]:
-        """The baseline that offers the items with the most training rows."""
-        if not len(self.wanted):
-            return {}
-        counts = np.bincount(self.catalogue.seen.items, minlength=self.items).astype(np.float32)
-        blocks = np.array_split(np.arange(len(self.users)), len(self.users) * self.items // 2**22 + 1)
-        return self._figures(
-            [best_items(np.tile(counts, (len(b), 1)), excluded(self.exclusions, b), self.k) for b in blocks]
+        users = wanted.unique("group", keep="first", maintain_order=True).select("group", "user")
+        users = users[np.sort(np.random.default_rng(0).permutation(users.height)[:most_users])].with_row_index("place")
+        self.codes, places = users["user"].to_numpy(), users.select("group", "place")
+        past = pl.concat([earlier, rows.filter("given").select(earlier.columns)])
+        self.past = past.join(places, on="group", maintain_order="left").with_columns(
+            user=pl.col("place").cast(pl.Int32)
         )
 
-    def _figures(self, blocks: list[Array]) -> dict[str, float]:
-        best = np.concatenate(blocks)
-        hits = np.isin(self._keys(np.arange(len(best))[:, None], best), self.wanted) & (best >= 0)
-        relevant = np.bincount(self.wanted // self.items, minlength=len(best))
-        found = ranking_figures(best[relevant > 0], hits[relevant > 0], relevant[relevant > 0], self.items)
-        return {f"{name}_at_{self.k}": value for name, value in found.items()}
+        everything = np.arange(catalogue.items.height)
+        seen = Seen.from_pairs(self.past["user"].to_numpy(), self.past["item"].to_numpy(), len(self))
+        self.exclusions = [
+            LeftOut(catalogue.seen, self.codes, everything),
+            LeftOut(seen, np.arange(len(self)), everything),
+        ]
+        self.exclusions = [] if catalogue.repeats else self.exclusions
+        wanted = wanted.join(places, on="group", maintain_order="left")
+        if whom != "all":
+            keys = self._keys(wanted["place"].to_numpy(), wanted["item"].to_numpy())
+            wanted = wanted.filter(~np.isin(keys, self._keys(*excluded(self.exclusions, np.arange(len(self))))))
+        self.wanted = wanted.select("row", "place", "item", ideal=pl.int_range(1, pl.len() + 1).over("place"))
+
+    def __len__(self) -> int:
+        """How many users are ranked for."""
+        return len(self.codes)
+
+    def _keys(self, places: Array, items: Array) -> Array:
+        return places.astype(np.int64) * self.catalogue.items.height + items
+
+    @property
+    def ideal_ranks(self) -> Array:
+        ranks, ideal = np.zeros(self.rows, np.float32), self.wanted["ideal"].to_numpy()
+        ranks[self.wanted["row"]] = np.where(ideal <= self.k, ideal, np.inf)
+        return ranks
+
+    def ranks(self, lists: Array) -> Array:
+        """Each row's, given each user's items [users, k]."""
+        row, place, item = self.wanted.select("row", "place", "item").to_numpy().T
+        ranks, (hit, position) = np.full(self.rows, np.inf, np.float32), np.nonzero(lists[place] == item[:, None])
+        ranks[row[hit]] = np.where(item[hit] >= 0, position + 1, np.inf)
+        return ranks
+
+    @cached_property
+    def log(self) -> Interactions:
+        """The training and the earlier rows as one user's, which is enough to tell what is popular."""
+        both = log_of(self.catalogue), self.catalogue.interactions_of(self.earlier.with_columns(user=0), 1)
+        items, times, strengths = map(
+            np.concatenate, zip(*((e.items, e.times, e.strengths) for e in both), strict=True)
+        )
+        return Interactions(np.array([0, len(items)]), items, times, strengths, both[0].catalogue)
+
+    @cached_property
+    def events(self) -> Interactions:
+        """What is known of each user."""
+        return log_of(self.catalogue)[self.codes].extended(self.catalogue.interactions_of(self.past, len(self)))
+
+    def best(self, scores: Array, block: Array) -> Array:
+        return best_items(scores, excluded(self.exclusions, block), self.k)
+
+    def lists(self, model: Predictor) -> Array:
+        """[users, k], padded with -1. The model's catalogue numbers the items as this one does."""
+        if ranks_by_events(model):
+            blocks = catalogue_scores(model, np.arange(len(self)), self.events, self.log)
+            return np.concatenate([self._no_lists(), *(self.best(scores, block) for block, scores in blocks)])
+        lists, known = self.popular_lists(), np.flatnonzero(self.codes >= 0)
+        if len(known):
+            sides = Sides(model.encoder, self.catalogue.users[self.codes[known]], self.catalogue.items)
+            for block, scores in pair_scores(model.members, sides):
+                lists[known[block]] = self.best(ranking_scores(model, scores), known[block])
+        return lists
+
+    def popular_lists(self) -> Array:
+        """The items with the most positive rows or, for a model that does not keep those, with the most rows."""
+        catalogue, items = self.catalogue, self.catalogue.items.height
+        log = catalogue.interactions
+        counts = (
+            np.bincount(catalogue.seen.items, minlength=items).astype(np.float32)
+            if log is None
+            else self.log.popularity
+        )
+        blocks = (self.best(np.tile(counts, (len(block), 1)), block) for block in user_blocks(len(self), items))
+        return np.concatenate([self._no_lists(), *blocks])
+
+    def baseline_lists(self, like: Predictor) -> dict[str, Array]:
+        """Those of each baseline that suits the log, by its name."""
+        layout, members = like.encoder.layout, {}
+        if log_of(self.catalogue).timed:
+            members["recent_popularity"] = untrained(Popularity, layout, recent=True)
+        if self.catalogue.repeats:
+            members["own_items"] = untrained(OwnItems, layout, half_life=OWN_HALF_LIFE)
+        return {"popularity": self.popular_lists()} | {
+            name: self.lists(replace(like, members=[member], outputs=ranking_outputs([1.0])))
+            for name, member in members.items()
+        }
+
+    def _no_lists(self) -> Array:
+        return np.empty((0, min(self.k, self.catalogue.items.height)), np.int64)
 
 
-def ranking_figures(best: Array, hits: Array, relevant: Array, items: int) -> dict[str, float]:
-    """For each user: the items offered [users, k], which of them were wanted, and how many were wanted in all."""
-    discount = 1 / np.log2(np.arange(best.shape[1]) + 2)
-    ideal = discount.cumsum()[np.minimum(relevant, len(discount)) - 1]
-    return {
-        "ndcg": float(np.mean(hits @ discount / ideal)),
-        "recall": float(np.mean(hits.sum(1) / relevant)),
-        "coverage": len(np.unique(best[best >= 0])) / items,
-    }
+def ranking_outputs(weights: list[float]) -> Outputs:
+    return Outputs({RANKING: Calibration(weights, 0.0)})

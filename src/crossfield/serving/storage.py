@@ -16,39 +16,52 @@ from crossfield.schema import Batch, Json
 from crossfield.serving.folder import FACTS, FORMAT, MANIFEST, find_model, read_facts
 from crossfield.serving.member import Member
 from crossfield.serving.predictor import Predictor
+from crossfield.serving.rankers import ranks_by_events
 from crossfield.system import classes, files
 from crossfield.system.workspace import Workspace
 from crossfield.tasks.calibration import Calibration
 from crossfield.tasks.known import TASKS, Outputs
 
 _PROBE_ROWS = 4
+_RANKER = "ranker"  # the folder, within a model's, of the one that orders its recommendations
 
 
 def write_model(model: Predictor, folder: Path) -> None:
+    with files.publishing(folder, MANIFEST) as partial:
+        _write(model, partial)
+        files.write_json(partial / FACTS, model.facts)
+
+
+def _write(model: Predictor, folder: Path) -> None:
     encoder = model.encoder
     manifest = {"format": FORMAT, "name": model.name, "members": [member.settings for member in model.members]}
     manifest |= _describe(model.outputs) | {"example": encoder.example()}
     manifest["optional"] = encoder.optional_columns
-    manifest["probes"] = [None if classes.is_ours(member.target) else _probe(member) for member in model.members]
+    manifest["probes"] = [
+        None if classes.is_ours(m.target) or ranks_by_events(model) else _probe(m) for m in model.members
+    ]
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
     weights = {
         f"{position}.{name}": tensor.clone(memory_format=torch.contiguous_format)
         for position, member in enumerate(model.members)
         for name, tensor in member.scorer.state_dict().items()
     }
-    with files.publishing(folder, MANIFEST) as partial:
-        files.write_json(partial / MANIFEST, manifest)
-        files.write_json(partial / FACTS, model.facts)
-        (partial / "weights.safetensors").write_bytes(safetensors.torch.save(weights))
-        encoder.save(partial)
-        if model.catalogue:
-            model.catalogue.save(partial)
-        if model.trained:
-            model.trained.save(partial)
+    files.write_json(folder / MANIFEST, manifest)
+    (folder / "weights.safetensors").write_bytes(safetensors.torch.save(weights))
+    encoder.save(folder)
+    if model.catalogue:
+        model.catalogue.save(folder)
+    if model.trained:
+        model.trained.save(folder)
+    if model.ranker:
+        _write(model.ranker, folder / _RANKER)
 
 
 def read_model(source: Path, workspace: Workspace, allow: Collection[str] = ()) -> Predictor:
-    folder = find_model(source)
+    return _read(find_model(source), source, workspace, allow)
+
+
+def _read(folder: Path, source: Path, workspace: Workspace, allow: Collection[str]) -> Predictor:
     manifest, encoder = files.read_json(folder / MANIFEST), Encoder.load(folder)
     for settings in manifest["members"]:
         _require_allowed(str(settings["_target_"]), source, workspace, allow)
@@ -60,7 +73,8 @@ def read_model(source: Path, workspace: Workspace, allow: Collection[str] = ()) 
         prefix = f"{position}."
         _restore(member, {key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)}, probe)
     known = Catalogue.load(folder), TrainedRows.load(folder), read_facts(folder)
-    return Predictor(manifest["name"], encoder, members, _outputs(manifest), *known)
+    ranker = _read(folder / _RANKER, source, workspace, allow) if (folder / _RANKER).exists() else None
+    return Predictor(manifest["name"], encoder, members, _outputs(manifest), *known, ranker)
 
 
 def _require_allowed(target: str, source: Path, workspace: Workspace, allow: Collection[str]) -> None:

@@ -1,6 +1,6 @@
 """Scores every pair of some users and items, a block at a time, and keeps each user's best."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,23 +8,14 @@ from numba import njit, prange
 
 from crossfield.data.catalogue import Seen
 from crossfield.kernels.threads import match_torch_threads, parallel_kernels
-from crossfield.schema import Array, Batch
+from crossfield.schema import Array
 from crossfield.serving.member import Member
 from crossfield.serving.predictor import Predictor
+from crossfield.serving.rankers import user_blocks
+from crossfield.serving.sides import Sides
 
-_BLOCK_PAIRS = 1 << 21  # stay in cache
-_BLOCK_USERS, _MOST_PAIRS = 256, 1 << 25  # fewer users would not repay a pass over a large catalogue
 _ENCODED_PAIRS = 1 << 16
 _STRIDE = 64
-
-
-@dataclass(frozen=True)
-class Sides:
-    users: Batch
-    items: Batch
-    from_item: Array  # marks the fields that a pair takes from its item
-    paired_from: int  # the first field that depends on both sides
-    pairs: Callable[[Array, Array], Batch]  # encodes the pairs of these positions among the users and the items
 
 
 @dataclass(frozen=True)
@@ -49,13 +40,9 @@ def excluded(exclusions: Sequence[LeftOut], block: Array) -> tuple[Array, Array]
 
 def pair_scores(members: Sequence[Member], sides: Sides) -> Iterator[tuple[Array, dict[Member, Array]]]:
     """Each block of users, with each member's scores [users, items]."""
-    match_torch_threads()
-    users, items = len(sides.users), len(sides.items)
-    size = max(_BLOCK_PAIRS // items, min(_BLOCK_USERS, _MOST_PAIRS // items // len(members)), 1)
     paired = [member for member in members if member.scorer.fields_read > sides.paired_from]
     scorers = {m: m.scorer.against(sides.items, sides.from_item) for m in members if m not in paired}
-    for start in range(0, users, size):
-        block = np.arange(start, min(start + size, users))
+    for block in user_blocks(len(sides.users), len(sides.items), len(members)):
         scores = {member: score(sides.users[block]) for member, score in scorers.items()}
         yield block, scores | _score_each_pair(paired, sides, block)
 
@@ -82,6 +69,7 @@ def ranking_scores(model: Predictor, scores: dict[Member, Array]) -> Array:
 
 def best_items(scores: Array, left_out: tuple[Array, Array], k: int) -> Array:
     """[users, k], padded with -1. Of equal items, the earlier comes first. It overwrites the scores left out."""
+    match_torch_threads()
     scores[left_out] = -np.inf
     best = np.full((len(scores), min(k, scores.shape[1])), -1, np.int64)
     with parallel_kernels:

@@ -20,6 +20,9 @@ from crossfield.settings.checking import Section
 Name = Annotated[str, AfterValidator(column_name)]
 Names = Annotated[list[Name], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 Numbers = Annotated[list[float], BeforeValidator(lambda values: values if isinstance(values, list) else [values])]
+Texts = Annotated[
+    list[str], BeforeValidator(lambda values: list(map(str, values if isinstance(values, list) else [values])))
+]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -105,10 +108,16 @@ class Roles(Section):
     liked: float | None
     unrated: Numbers | None = None
     weight: Name | None = None
+    positive: Texts | None = None
 
     @property
     def has_label(self) -> bool:
         return self.label is not None or self.liked is not None
+
+    @property
+    def has_outcome(self) -> bool:
+        """Without one, every row is a positive event, and the job is ranking."""
+        return bool(self.label or self.rating)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -144,6 +153,7 @@ class Data(Roles):
     quantiles: PositiveInt
     list_separator: str
     split: Split
+    repeats: bool | None = None
     history: Annotated[History | None, BeforeValidator(_switched)] = History()
 
     @property
@@ -157,7 +167,11 @@ class Data(Roles):
         require(
             not (self.path and self.train), "Set data.path or data.train, not both; data=table starts with neither."
         )
-        require(self.label or self.rating, "Set data.label or data.rating to the column to predict.")
+        require(
+            self.has_outcome or (self.user and self.item),
+            "Set data.label or data.rating to the column to predict; or, to rank items, data.user and data.item.",
+        )
+        require(self.positive is None or (self.positive and self.label), "data.positive needs data.label and a value.")
         require(self.liked is None or self.rating, "data.liked needs data.rating.")
         require(not self.unrated or self.rating, "data.unrated needs data.rating.")
         require(self.time or not self.calendar, "data.calendar needs data.time.")

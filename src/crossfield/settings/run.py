@@ -19,6 +19,7 @@ class Fit(Section):
     epochs: PositiveInt
     patience: PositiveInt | None
     batch_size: PositiveInt | None
+    negatives: PositiveInt = 4
     negative_rate: Annotated[float, Field(gt=0, le=1)]
     refit: bool
     start: str | None = None
@@ -28,6 +29,15 @@ class Evaluation(Section):
     metric: str | None = None
     resamples: Annotated[int, Field(ge=100)]
     k: PositiveInt
+    ranking_users: PositiveInt = 10_000
+    ranking_pairs: NonNegativeInt
+
+
+class Lists(Section):
+    """How a run of the ranking task is judged."""
+
+    k: PositiveInt
+    ranking_users: PositiveInt
     ranking_pairs: NonNegativeInt
 
 
@@ -56,6 +66,7 @@ class Run(Section):
     fit: Fit
     trainer: Json
     metric: str | None = None  # evaluation.metric
+    lists: Lists | None = None  # only where the run ranks
     seed: NonNegativeInt
     out: str | None
     experiment: str

@@ -14,8 +14,8 @@ class Task:
     """`training`, wherever it is taken, is the training part's entry in a data set's summary."""
 
     name: str
-    truth: str  # the role, and the column of a prepared part, that holds the outcome
-    prediction: str  # the column that a model writes
+    truth: str  # the column that holds the outcome
+    prediction: str  # the column that is set beside it
     setting: str  # what gives a data set this task
     metrics: tuple[Metric, ...]  # the first chooses by default
     loss: Metric  # what its models minimise
@@ -24,6 +24,16 @@ class Task:
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def output(self) -> str:
+        """The column that a model writes."""
+        return self.prediction
+
+    @property
+    def roles(self) -> set[str]:
+        """Those that a data set needs."""
+        return {self.truth}
 
     def calibrate(self, scores: Array, outcomes: Outcomes, training: Json, offset: float | None = None) -> Calibration:
         """For scores [rows, members]. With `offset`, they claim to be on the task's scale once that is added."""

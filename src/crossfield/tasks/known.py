@@ -1,5 +1,8 @@
 """All tasks and metrics, for what knows them only by name: settings, saved files and columns."""
 
+import re
+from typing import TypeVar
+
 import polars as pl
 
 from crossfield.errors import require
@@ -8,9 +11,11 @@ from crossfield.tasks.base import Task
 from crossfield.tasks.calibration import Calibration
 from crossfield.tasks.click import CLICK
 from crossfield.tasks.metrics import Metric
+from crossfield.tasks.ranking import RANKING
 from crossfield.tasks.rating import RATING
 
-TASKS: dict[str, Task] = {task.name: task for task in (CLICK, RATING)}  # a leaderboard prefers the earlier
+T = TypeVar("T")
+TASKS: dict[str, Task] = {task.name: task for task in (CLICK, RATING, RANKING)}  # a leaderboard prefers the earlier
 METRICS = {metric.name: metric for task in TASKS.values() for metric in task.metrics}
 PREDICTIONS = [task.prediction for task in TASKS.values()]
 
@@ -24,10 +29,10 @@ class Outputs(dict[Task, Calibration]):
 
     @property
     def names(self) -> list[str]:
-        return [task.prediction for task in self.tasks]
+        return [task.output for task in self.tasks]
 
     def __call__(self, scores: Array) -> dict[str, Array]:
-        return {task.prediction: self[task](scores) for task in self.tasks}
+        return {task.output: self[task](scores) for task in self.tasks}
 
 
 def task_of(metric: Metric) -> Task:
@@ -51,3 +56,9 @@ def figures(rows: pl.DataFrame) -> dict[str, float]:
     for task in tasks_in(rows):
         found |= task.figures(task.outcomes(rows), rows[task.prediction].to_numpy())
     return found
+
+
+def at_k(named: dict[str, T], k: int) -> dict[str, T]:
+    """With the length of the lists in the names of ranking's figures, as in `ndcg_at_10`."""
+    names = "|".join(metric.name for metric in RANKING.metrics)
+    return {re.sub(f"({names})", rf"\1_at_{k}", name): value for name, value in named.items()}

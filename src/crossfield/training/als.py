@@ -1,7 +1,5 @@
 """Matrix factorization by alternating least squares."""
 
-from itertools import pairwise
-
 import numpy as np
 import torch
 
@@ -37,19 +35,14 @@ class ALS(Factorization):
         if self.weighted:
             self.roots = als_kernels.by_row(self.ratings, self.ratings["weight"], self.starts)[1] ** 0.5
         users, rows = model.layout.offsets[1:3]
-        self.sides = [self._tasks(0, users), self._tasks(users, rows)]
+        work = self.counts + self.vectors.shape[1]
+        self.sides = [als_kernels.balanced_runs(work[first:end], first) for first, end in ((0, users), (users, rows))]
         self._solve((0, 0))  # compiles, off the clock
 
-    def _tasks(self, first: int, end: int) -> list[tuple[int, int]]:
-        """Runs of rows of about equal work."""
-        work = (self.counts[first:end] + self.vectors.shape[1]).cumsum()
-        cuts = first + np.searchsorted(work, np.linspace(0, work[-1], 64)[1:-1])
-        return list(pairwise([first, *cuts.tolist(), end]))
-
     def _solve(self, rows: tuple[int, int]) -> float:
-        weights = self.vectors.numpy(), self.biases.numpy()
-        ratings = self.starts, self.others, self.targets
-        return als_kernels.solve_rows(*rows, *ratings, self.roots, *weights, self.penalties, self.centres, self.biased)
+        weights = self.vectors.numpy(), self.biases.numpy(), self.vectors.numpy()
+        ratings = self.starts, self.others, self.targets, self.roots
+        return als_kernels.solve_rows(*rows, *ratings, *weights, self.penalties, self.centres, None, self.biased)
 
     def run_epoch(self) -> float:
         in_threads(self._solve, self.sides[0])

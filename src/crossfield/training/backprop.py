@@ -34,7 +34,7 @@ _ROWS_FOR_STATISTICS = 12_800
 class Backprop(LightningLearner):
     """Minimises the summed log loss plus `l2 / 2 * count^l2_power * |row|^2` for each row of the table."""
 
-    tasks = ("click",)
+    tasks = ("click", "ranking")
     distributed = continues = True
     steps_on_device: Tensor
 

@@ -1,11 +1,13 @@
 """What every way of fitting a model is given, and what it must offer."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
+from crossfield.data.interactions import Interactions
 from crossfield.models.scorer import Scorer
 from crossfield.schema import Array, Batch, Json
 
@@ -44,6 +46,7 @@ class Problem:
     trainer: Json  # arguments of Lightning's Trainer
     growth: float  # for a refit: its rows over those of the fit that chose its epochs
     prior: Prior | None = None
+    interactions: Interactions | None = None  # the training rows, in a ranking task
 
 
 class Learner:
@@ -57,6 +60,7 @@ class Learner:
     about = ""  # follows the scorer's own words, where it has several learners
     needs: tuple[str, ...] = ()  # further roles that the data must have
     continues = False  # whether it can go on from a trained scorer, given `problem.prior`
+    most_epochs = sys.maxsize  # a closed form has one
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()

@@ -6,19 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch.utils import serialization
 
 from crossfield.errors import require
 from crossfield.models.scorer import Scorer
-from crossfield.schema import Array
 from crossfield.system import files
 from crossfield.system.console import say
-from crossfield.training.learner import Learner, Rows
+from crossfield.training.learner import Learner
 
 Figures = dict[str, float]
 Listener = Callable[[list[Figures]], bool | None]  # hears the history after each epoch, and returns whether to give up
+Validation = Callable[[Scorer], tuple[float, Figures]]  # a value, higher when better or NaN, and figures to record
 _LARGE_BYTES, _WORTH_SAVING_SECONDS = 8 << 20, 3  # a large model's quick epochs cost less to redo than to save
 _TRIFLE = 1e-5
 _DIVERGED = 20  # times the loss of a constant prediction
@@ -39,12 +38,6 @@ class Progress:
     @property
     def seconds(self) -> float:
         return self.clock[-1][1] if self.clock else 0.0
-
-
-@dataclass(frozen=True)
-class Validation:
-    rows: Rows
-    measure: Callable[[Array], tuple[float, Figures]]  # scores to a value, higher when better, and figures to record
 
 
 @dataclass
@@ -74,7 +67,7 @@ class Loop:
     def _finished(self) -> bool:
         done = len(self.progress.history)
         stalled = self.patience is not None and done - self.progress.gained_epoch >= self.patience
-        return self.progress.pruned or stalled or done >= self.epochs
+        return self.progress.pruned or stalled or done >= min(self.epochs, self.learner.most_epochs)
 
     def _start_clock(self) -> None:
         self.saved_at = self.spoke_at = time.perf_counter()
@@ -109,9 +102,9 @@ class Loop:
         require(loss < _DIVERGED * self.learner.constant_loss, diverged)
         if self.validation is None:
             return 0.0, {}
-        scores = self.learner.validation_scores(snapshot, self.validation.rows)
-        require(np.isfinite(scores).all(), diverged)
-        return self.validation.measure(scores)
+        value, figures = self.validation(snapshot)
+        require(not math.isnan(value), diverged)
+        return value, figures
 
     def _save(self, progress: Progress) -> None:
         large = sum(tensor.nbytes for tensor in progress.best_state.values()) > _LARGE_BYTES

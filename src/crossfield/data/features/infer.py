@@ -61,6 +61,10 @@ def judge_columns(sample: pl.DataFrame, weights: Array, data: Data) -> tuple[Cho
     for name in columns:
         if name in data.fields or name in (data.user, data.item):
             fields[name] = [data.fields.get(name, FieldChoice(kind="categorical"))]
+        elif not data.has_outcome and sample[name].n_unique() == 1:
+            left_out[name] = "is the same on every row"
+        elif not data.has_outcome and not _describes_a_side(sample, name, data):
+            left_out[name] = "describes neither the user nor the item, so a ranking would not know it"
         elif name in data.derive and (leak := _leaking_input(sample, name, leaks, data)):
             left_out[name] = f"is made from '{leak}', which {_LEAKS}"
         elif isinstance(verdict := _judge(sample, name, leaks, data), str):
@@ -70,6 +74,17 @@ def judge_columns(sample: pl.DataFrame, weights: Array, data: Data) -> tuple[Cho
     reasons = "".join(f" '{name}' {reason}; list it in data.fields to use it." for name, reason in left_out.items())
     require(fields or data.calendar, f"No column is left to be a field.{reasons}")
     return fields, left_out
+
+
+def _describes_a_side(sample: pl.DataFrame, name: str, data: Data) -> bool:
+    """Whether a column, or each that it is derived from, hardly changes within a user or within an item."""
+
+    def steady(column: str, key: str | None) -> bool:
+        pairs, owners = sample.select(pairs=pl.struct(key, column).hash().n_unique(), owners=pl.n_unique(key)).row(0)
+        return column == key or pairs - owners <= 0.02 * (sample.height - owners)
+
+    inputs = sql.inputs_of(name, data.derive[name]) if name in data.derive else [name]
+    return all(column == data.time or steady(column, data.item) or steady(column, data.user) for column in inputs)
 
 
 def _leaking_input(sample: pl.DataFrame, name: str, leaks: LeakCheck, data: Data) -> str | None:
@@ -101,7 +116,8 @@ def _judge(sample: pl.DataFrame, name: str, leaks: LeakCheck, data: Data) -> lis
         return "is a time stamp" + ("" if data.time else f"; if it is the time of the event, set data.time={name}")
     chosen: list[Kind] = ["categorical"]
     if numbers is not None:
-        rows = sample.select(*filter(None, [owner]), _value=numbers, _outcome=RATING if data.rating else LABEL)
+        outcome = RATING if data.rating else LABEL if data.label else pl.len().over(data.item).log()  # or popularity
+        rows = sample.select(*filter(None, [owner]), _value=numbers, _outcome=outcome)
         chosen = _kinds_of_numbers(rows.filter(pl.col("_value").is_finite()), name, owner)
     return _NEVER_REPEATS if never_repeats and chosen == ["categorical"] else chosen
 

@@ -181,6 +181,7 @@ class LabelReader:
         labels = signed_labels(rows[self.column])
         if labels.has_nulls():
             hint = "is not a label: 1/0, 1/-1, true/false or yes/no. For scores, set data.rating and data.liked"
+            hint += "; for kinds of event, list those that count in data.positive"
             refuse(rows, labels.is_null(), self.column, hint)
         negatives = labels.filter(labels < 1)
         if self.negative is None and len(negatives):

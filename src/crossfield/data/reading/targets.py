@@ -25,6 +25,8 @@ class TargetReader:
                 rows = rows.filter(~pl.col(RATING).is_in(pl.Series(self.roles.unrated, dtype=pl.Float32).implode()))
         if weight and weight in rows.columns:
             rows = rows.with_columns(cells.weights(rows, weight, self.marks[weight]).alias(WEIGHT))
+        if self.roles.positive and self.roles.label in rows.columns:
+            return rows.with_columns(_among(rows[str(self.roles.label)], self.roles.positive).alias(LABEL))
         if self.labels and self.roles.label in rows.columns:
             try:
                 return rows.with_columns(self.labels(rows).alias(LABEL))
@@ -36,6 +38,12 @@ class TargetReader:
                 (pl.col(RATING) >= pl.lit(self.roles.liked, pl.Float32)).cast(pl.Int8).alias(LABEL)
             )
         return rows
+
+
+def _among(events: pl.Series, positive: list[str]) -> pl.Series:
+    """Whatever the letter case, or the spelling of a number."""
+    found, wanted = (cells.canonical(own).str.to_lowercase() for own in (events, pl.Series(positive)))
+    return found.is_in(wanted.implode()).fill_null(False).cast(pl.Int8)
 
 
 def refuse_counts(rows: pl.DataFrame, label: str) -> None:

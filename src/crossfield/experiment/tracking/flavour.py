@@ -41,7 +41,7 @@ def _signature(manifest: Json) -> ModelSignature:
     columns = [*manifest["example"], *manifest["optional"]]
     # As text, or MLflow would read `007` in a CSV as 7. It still passes on the numbers and lists of a JSON request.
     inputs: list[Any] = [ColSpec("string", name, required=False) for name in columns]
-    outputs: list[Any] = [ColSpec("double", task.prediction) for name, task in TASKS.items() if manifest.get(name)]
+    outputs: list[Any] = [ColSpec("double", task.output) for name, task in TASKS.items() if manifest.get(name)]
     params = [
         ParamSpec("k", "long", None),
         ParamSpec("candidates", "string", [], (-1,)),
