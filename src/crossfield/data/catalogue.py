@@ -70,7 +70,9 @@ class Catalogue:
         grown = replace(self, users=pl.concat([self.users, added], how="diagonal"))
         rows = rows.with_columns(pl.selectors.by_name("weight", require_all=False) / self.strength.mean_weight)
         rows = rows.with_columns(user=grown.find_users(user), item=self.find_items(rows["item"]))
-        grown.seen = self.seen.merged(Seen.from_pairs(*rows.select("user", "item").to_numpy().T, grown.users.height))
+        grown.seen = self.seen.merged(
+            Seen.from_pairs(rows["user"].to_numpy(), rows["item"].to_numpy(), grown.users.height)
+        )
         if self.interactions is not None:
             grown.interactions = self.interactions.extended(grown.interactions_of(rows))
         return grown

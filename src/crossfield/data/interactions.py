@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from crossfield.data.hashing import combined
 from crossfield.kernels.interactions import grouped, totals_at_last
 from crossfield.schema import Array, spans
 
 _COUNT_POWER = 0.2  # thirty times the plays count twice as much
 _FAINT = 0.02  # weaker events cost time and change nothing
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # spreads whole numbers over all 64 bits
 _RECENT_SHARE = 0.05  # of the events; the time that they span is the half-life of recent popularity
 
 
@@ -99,8 +99,11 @@ class Interactions:
         """Marks the events of `other` that are here too, with the same user, item and time."""
         active = np.flatnonzero(other.counts[: len(self)])
         own = self[active]
-        ours, theirs = (active[own.users], own.items, own.times), (other.users, other.items, other.times)
-        return np.isin(*(combined(side) for side in (theirs, ours)))
+        return np.isin(other._hashes(other.users), own._hashes(active[own.users]))
+
+    def _hashes(self, users: Array) -> Array:
+        pairs = (users.astype(np.int64) * self.catalogue + self.items).view(np.uint64)
+        return pairs * _ODD + self.times.view(np.uint64)
 
     @cached_property
     def popularity(self) -> Array:

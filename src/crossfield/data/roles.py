@@ -134,7 +134,9 @@ def _settle_ranking(
     if len(absent := {"user", "item"} - {*roles, *given}) == len(ids) == 1:
         roles[absent.pop()] = ids[0]
     keys = [roles.get("user"), roles.get("item")]
-    of_events = [name for name in free if name not in keys and not owner_of(rows, name, [k for k in keys if k in rows])]
+    of_events = [
+        name for name in free if name not in keys and not owner_of(rows, name, [k for k in keys if k in rows.columns])
+    ]
     flags = [name for name in flags if name in of_events]
     if not all(keys) or (flags and "label" not in given):
         raise CrossfieldError(_what_to_predict(source, rows, flags, None))

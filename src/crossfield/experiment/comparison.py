@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -44,7 +44,7 @@ def found_runs(workspace: Workspace, experiment: str, wanted: Sequence[str], que
 
 def of_runs(runs: list[RunFolder], options: Evaluation, scores: Mapping[str, Any], baseline: str | None) -> Leaderboard:
     """`scores` holds other tools' predictions by name. `baseline` names an entry, or one of its runs."""
-    boards = []
+    boards: list[Callable[[str | None], Leaderboard]] = []
     for own in entries.by_kind(runs):
         truth, models = entries.shared_truth(own), entries.entries_of(own)
         outside = [] if boards else [outside_entry(name, source, truth) for name, source in scores.items()]

@@ -24,10 +24,13 @@ class Regressions:
 
     def solve(self, fixed: Tensor, gram: Tensor, out: Tensor) -> float:
         """Writes each row's vector, given the other side's and their Gram matrix. Returns the sum of the minima."""
-        rows, no_biases = (self.starts, self.others, self.targets, self.roots), np.zeros(len(fixed), np.float32)
-        unknowns = fixed.numpy(), no_biases, out.numpy(), self.penalties, None, gram.numpy(), False
-        runs = balanced_runs(np.diff(self.starts) + fixed.shape[1])
-        return sum(in_threads(lambda run: solve_rows(*run, *rows, *unknowns), runs))
+        ratings, no_biases = (self.starts, self.others, self.targets, self.roots), np.zeros(len(fixed), np.float32)
+        weights = fixed.numpy(), no_biases, out.numpy()
+
+        def solve_run(run: tuple[int, int]) -> float:
+            return solve_rows(*run, *ratings, *weights, self.penalties, None, gram.numpy(), False)
+
+        return sum(in_threads(solve_run, balanced_runs(np.diff(self.starts) + fixed.shape[1])))
 
 
 class IALS(Ranker):

@@ -63,7 +63,7 @@ def score_labelled(model: Predictor, source: Any, by: Sequence[str] = ()) -> Lab
             columns["user"] = catalogue.find_users(rows[str(roles.user)])
             columns["item"] = catalogue.find_items(rows[str(roles.item)])
             columns["item_group"] = rows[str(roles.item)].hash()
-        if catalogue and catalogue.interactions is not None and roles.time in rows:
+        if catalogue and catalogue.interactions is not None and roles.time in rows.columns:
             columns["time"] = encoder.queries(rows, []).time
         chunks.append(pl.DataFrame(columns))
         if not ranks and not tasks_in(chunks[-1]):

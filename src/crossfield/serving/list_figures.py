@@ -48,7 +48,7 @@ def with_ranks(scored: LabelledRows, options: Evaluation) -> tuple[pl.DataFrame,
     if held_out.wanted.is_empty():
         require(RANKING not in scored.model.outputs, "No known user has a new item of the catalogue in these rows.")
         return scored.rows, {}
-    rows, figures = scored.rows.with_columns(ideal_rank=held_out.ideal_ranks), {}
+    rows, figures = scored.rows.with_columns(ideal_rank=held_out.ideal_ranks), dict[str, float]()
     counted = held_out.wanted["place"].unique().to_numpy()
     for prefix, lists in {"": (own := held_out.lists(model)), "popularity_": held_out.popular_lists()}.items():
         found = at_k(RANKING.figures(RANKING.outcomes(rows), held_out.ranks(lists)), options.k)

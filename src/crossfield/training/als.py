@@ -41,8 +41,10 @@ class ALS(Factorization):
 
     def _solve(self, rows: tuple[int, int]) -> float:
         weights = self.vectors.numpy(), self.biases.numpy(), self.vectors.numpy()
-        ratings = self.starts, self.others, self.targets, self.roots
-        return als_kernels.solve_rows(*rows, *ratings, *weights, self.penalties, self.centres, None, self.biased)
+        ratings = self.starts, self.others, self.targets
+        return als_kernels.solve_rows(
+            *rows, *ratings, self.roots, *weights, self.penalties, self.centres, None, self.biased
+        )
 
     def run_epoch(self) -> float:
         in_threads(self._solve, self.sides[0])

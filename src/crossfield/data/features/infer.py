@@ -79,12 +79,14 @@ def judge_columns(sample: pl.DataFrame, weights: Array, data: Data) -> tuple[Cho
 def _describes_a_side(sample: pl.DataFrame, name: str, data: Data) -> bool:
     """Whether a column, or each that it is derived from, hardly changes within a user or within an item."""
 
-    def steady(column: str, key: str | None) -> bool:
+    def steady(column: str, key: str) -> bool:
         pairs, owners = sample.select(pairs=pl.struct(key, column).hash().n_unique(), owners=pl.n_unique(key)).row(0)
         return column == key or pairs - owners <= 0.02 * (sample.height - owners)
 
     inputs = sql.inputs_of(name, data.derive[name]) if name in data.derive else [name]
-    return all(column == data.time or steady(column, data.item) or steady(column, data.user) for column in inputs)
+    return all(
+        column == data.time or steady(column, str(data.item)) or steady(column, str(data.user)) for column in inputs
+    )
 
 
 def _leaking_input(sample: pl.DataFrame, name: str, leaks: LeakCheck, data: Data) -> str | None:
