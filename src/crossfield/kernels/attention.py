@@ -42,17 +42,19 @@ class _Compiled(torch.autograd.Function):
         w, b, slope, v, c = map(array, learned)
         packed = np.zeros((w.shape[1] + 4, -(-len(b) // LINE) * LINE), np.float32)
         packed[:_V, : len(b)], packed[_V, : len(b)], packed[_SLOPE:, :1] = np.vstack([w.T, b]), v, [slope, c]
-        ctx.inputs, ctx.units = (array(items), used.contiguous().numpy(), array(candidate), packed), len(b)
-        ctx.widths, interest = (width(items), (0,) * packed.shape[1]), torch.empty(candidate.shape)
-        _forward(*ctx.inputs, interest.numpy(), *ctx.widths)
+        ctx.inputs = inputs = array(items), used.contiguous().numpy(), array(candidate), packed
+        ctx.widths = m, a = width(items), (0,) * packed.shape[1]
+        ctx.units, interest = len(b), torch.empty(candidate.shape)
+        _forward(*inputs, interest.numpy(), m, a)
         return interest
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        items, _, candidate, packed = ctx.inputs
+        (items, used, candidate, w), (m, a) = ctx.inputs, ctx.widths
         for_items, for_candidate = torch.empty(items.shape), torch.empty(candidate.shape)
-        sums = torch.zeros(shares(len(items)), *packed.shape)
-        _backward(*ctx.inputs, array(gradient), for_items.numpy(), for_candidate.numpy(), sums.numpy(), *ctx.widths)
+        sums = torch.zeros(shares(len(items)), *w.shape)
+        found = for_items.numpy(), for_candidate.numpy(), sums.numpy()
+        _backward(items, used, candidate, w, array(gradient), *found, m, a)
         g = sums.sum(0)[:, : ctx.units]
         return for_items, None, for_candidate, g[:_B].T, g[_B], g[_SLOPE].sum()[None], g[_V, None], g[_C, :1]
 

@@ -95,13 +95,13 @@ def _two(parts: list[Array]) -> tuple[Array, ...]:
 @njit(cache=True, parallel=True)
 def _forward(inputs: tuple[Array, ...], transposed: Array, plan: Array, values: Array, output: Array) -> None:
     for tile in prange(len(values)):
-        _forward_tile(inputs, transposed, plan, values[tile], output, np.int64(tile) * _TILE)
+        _forward_tile(inputs, transposed, plan, values[tile], output, int(np.int64(tile)) * _TILE)
 
 
 @njit(cache=True, parallel=True)
 def _backward(g: Array, flat: Array, plan: Array, values: Array, for_inputs: tuple[Array, ...], sums: Array) -> None:
     for share in prange(len(sums)):
-        _backward_share(g, flat, plan, values, for_inputs, sums, np.int64(share))
+        _backward_share(g, flat, plan, values, for_inputs, sums, int(np.int64(share)))
 
 
 @njit(cache=True)

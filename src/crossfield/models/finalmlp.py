@@ -43,5 +43,5 @@ class _Stream(nn.Module):
             self.mlp.extend([Linear(inputs, units, after_relu=layer > 0), nn.ReLU(inplace=True), Dropout(dropout)])
 
     def forward(self, f: Tensor) -> Tensor:
-        condition = self.condition if self.field is None else f[:, self.field]
+        condition = f[:, self.field] if self.condition is None else self.condition
         return feed_forward(self.mlp, 2 * feed_forward(self.gate, condition).sigmoid() * f.flatten(1))
