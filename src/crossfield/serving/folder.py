@@ -32,4 +32,4 @@ def read_facts(folder: Path) -> Json:
 def model_digest(folder: Path) -> str:
     """The same for the same model, whenever and wherever it was saved."""
     checksums = files.read_json(folder / files.CHECKSUMS)
-    return files.digest({name: checksum for name, checksum in checksums.items() if name != FACTS})
+    return files.digest({name: checksum for name, checksum in checksums.items() if Path(name).name != FACTS})

@@ -29,7 +29,6 @@ _RANKER = "ranker"  # the folder, within a model's, of the one that orders its r
 def write_model(model: Predictor, folder: Path) -> None:
     with files.publishing(folder, MANIFEST) as partial:
         _write(model, partial)
-        files.write_json(partial / FACTS, model.facts)
 
 
 def _write(model: Predictor, folder: Path) -> None:
@@ -47,6 +46,7 @@ def _write(model: Predictor, folder: Path) -> None:
         for name, tensor in member.scorer.state_dict().items()
     }
     files.write_json(folder / MANIFEST, manifest)
+    files.write_json(folder / FACTS, model.facts)
     (folder / "weights.safetensors").write_bytes(safetensors.torch.save(weights))
     encoder.save(folder)
     if model.catalogue:
