@@ -38,8 +38,8 @@ def on_one_thread() -> Iterator[None]:
 
 def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> list[R]:
     """For kernels that release the GIL."""
-    threads = torch.get_num_threads()
-    return list(_pool(threads).map(work, tasks) if threads > 1 else map(work, tasks))
+    threads, tasks = torch.get_num_threads(), list(tasks)
+    return list(_pool(threads).map(work, tasks) if min(threads, len(tasks)) > 1 else map(work, tasks))
 
 
 def in_turns(work: Callable[[T], R], tasks: Iterable[T], touches: Callable[[T], Iterable[Hashable]]) -> list[R]:

@@ -16,7 +16,7 @@ from crossfield.errors import require
 from crossfield.schema import Array
 from crossfield.serving.predictor import Predictor, report_unseen
 from crossfield.serving.rankers import UNKNOWN, catalogue_scores, log_of, scores_of_pairs
-from crossfield.serving.sides import Sides
+from crossfield.serving.sides import Sides, taken
 from crossfield.serving.top_k import LeftOut, best_items, excluded, pair_scores, ranking_scores
 from crossfield.system.console import say
 from crossfield.tasks.ranking import RANKING
@@ -53,7 +53,7 @@ class Request:
         assert catalogue is not None
         users, codes = catalogue.find_users(self.users.to_series()), catalogue.find_items(self.items.to_series())
         log = log_of(catalogue)
-        whole = np.array_equal(codes, np.arange(catalogue.items.height))
+        whole = len(codes) == log.catalogue and np.array_equal(codes, np.arange(len(codes)))
         for block, scores in catalogue_scores(ranker, users, log, log):
             scores = scores if whole else np.where(codes < 0, UNKNOWN, scores[:, codes])
             row, rank, item = self._best(scores, block)
@@ -76,8 +76,8 @@ class Request:
         return row, place + 1, best[row, place]
 
     def _listed(self, user: Array, rank: Array, item: Array, predicted: dict[str, Array]) -> pl.DataFrame:
-        users, items = self.users.to_series().gather(user), self.items.to_series().gather(item)
-        return pl.DataFrame({users.name: users, "rank": rank, items.name: items} | predicted)
+        columns = [taken(self.users.to_series(), user), pl.Series("rank", rank), taken(self.items.to_series(), item)]
+        return pl.DataFrame([*columns, *map(pl.Series, predicted, predicted.values())])
 
     def among_own(self, offered: pl.DataFrame) -> pl.DataFrame:
         """Where each user has candidates of their own, which are the rows of `offered`."""

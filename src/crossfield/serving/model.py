@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable
+from functools import reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -50,7 +51,9 @@ class Model(Predictor):
         from crossfield.serving.recommend import recommend  # here, so that `predict` does not wait for its kernel
 
         model = self if history is None else self.with_history(history)
-        return pl.concat(recommend(model, users, k, candidates, context or {}, seen, keep_seen, by_prediction))
+        return reduce(
+            pl.DataFrame.vstack, recommend(model, users, k, candidates, context or {}, seen, keep_seen, by_prediction)
+        )
 
     def with_history(self, log: Any) -> Self:
         """A copy that also knows these events, with their outcomes. Each row then sees those before its own time."""

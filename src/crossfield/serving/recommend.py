@@ -9,6 +9,7 @@ import polars as pl
 from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.data.features.encoder import Encoder
 from crossfield.data.features.numbers import unmistakable
+from crossfield.data.history.feature import AFTER_ALL
 from crossfield.data.reading import cells
 from crossfield.data.reading.lookup import Lookup
 from crossfield.data.reading.sources import from_frame, from_objects
@@ -43,11 +44,16 @@ def recommend(
     own = [name for name in catalogue.users.columns[1:] if name in offered.columns]  # given with the candidates
     if users is None and pairs:
         users = offered.select(user).unique(maintain_order=True)
-    user_rows = _with_context(_complete(users, catalogue.users, encoder), users, context, encoder)
+    asked = (
+        catalogue.users if users is None else _as_text(_numbered(users, user), encoder, set(catalogue.users.columns))
+    )
+    user_rows = _with_context(_complete(asked, catalogue.users, encoder), users, context, encoder)
     item_rows, places = catalogue.items, np.arange(catalogue.items.height)
     if candidates is not None:
-        distinct = offered.unique(item, keep="first", maintain_order=True)
-        item_rows = _complete(distinct, catalogue.items, encoder).with_columns(distinct.select(own).get_columns())
+        distinct = (
+            offered if offered[item].n_unique() == offered.height else offered.filter(offered[item].is_first_distinct())
+        )
+        item_rows = _complete(distinct, catalogue.items, encoder).hstack([distinct[name] for name in own])
         codes, places = catalogue.find_items(item_rows[item]), np.full(len(places), -1)
         places[codes[codes >= 0]] = np.flatnonzero(codes >= 0)
     require(user_rows.height and item_rows.height, "There must be at least one user and one candidate.")
@@ -63,8 +69,8 @@ def recommend(
         listed = cells.numbered(from_frame(seen), "seen, row", 1)
         exclusions.append(_seen_pairs(listed, user_rows[user], Lookup(item_rows[item].fill_null("")), user, item))
     predicting = None if lacking or ranker is model else model
-    request = Request(predicting, ranker, user_rows.drop(own), item_rows, exclusions, k)
-    return iter([request.among_own(offered)]) if pairs else request.among_all()
+    request = Request(predicting, ranker, user_rows.drop(own) if own else user_rows, item_rows, exclusions, k)
+    return iter([request.among_own(offered.drop(cells.SOURCE, cells.LINE))]) if pairs else request.among_all()
 
 
 def _with_context(user_rows: pl.DataFrame, users: Any, context: dict[str, Any], encoder: Encoder) -> pl.DataFrame:
@@ -75,7 +81,7 @@ def _with_context(user_rows: pl.DataFrame, users: Any, context: dict[str, Any], 
         setting = _as_text(cells.numbered(from_objects(name, [value]).to_frame(), "context", 1), encoder)
         user_rows = user_rows.with_columns(pl.lit(setting[0, column_name(name)], pl.String).alias(column_name(name)))
     if timed:
-        user_rows = user_rows.with_columns(pl.Series(TIME, _asked_times(users, context, user_rows, encoder)))
+        user_rows = user_rows.hstack([pl.Series(TIME, _asked_times(users, context, user_rows, encoder))])
     return user_rows
 
 
@@ -87,7 +93,7 @@ def _offered(candidates: Any, catalogue: Catalogue, encoder: Encoder) -> tuple[p
     pairs = str(encoder.roles.user) in map(column_name, raw.columns)
     if not pairs:  # an item's own time is not that of the request
         wanted.discard(str(encoder.roles.time))
-    return _as_text(raw, encoder, wanted).drop(cells.SOURCE, cells.LINE), pairs
+    return _as_text(raw, encoder, wanted), pairs
 
 
 def _lacking_columns(model: Predictor, users: Any, context: dict[str, Any], with_candidates: list[str]) -> str | None:
@@ -109,20 +115,20 @@ def _lacking_columns(model: Predictor, users: Any, context: dict[str, Any], with
 
 def _asked_times(users: Any, context: dict[str, Any], user_rows: pl.DataFrame, encoder: Encoder) -> Array:
     """Each user's time in the context or in the frame of users, or else after all events."""
-    time, rows = str(encoder.roles.time), user_rows.select(pl.first())
+    time = str(encoder.roles.time)
     if time in map(column_name, context):
         rows = user_rows
     elif hasattr(users, "columns"):
         rows = from_frame(users)
+    else:
+        return np.full(user_rows.height, AFTER_ALL)
     return encoder.queries(cells.as_text(cells.numbered(rows, "user", 1), {time}), []).time
 
 
-def _complete(asked: Any, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
-    """The rows asked for. A column that they lack comes from a side table, or else from the latest training row."""
-    rows = known
-    if asked is not None:
-        given = _as_text(_numbered(asked, known.columns[0]), encoder, set(known.columns))
-        rows = join_sides(given, [*encoder.sides.values(), known]).select(known.columns)
+def _complete(given: pl.DataFrame, known: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
+    """A column that the given rows lack comes from a side table, or else from the latest training row."""
+    rows = join_sides(given, [*encoder.sides.values(), known])
+    rows = pl.DataFrame([rows[name] for name in known.columns])
     if (time := str(encoder.roles.time)) in known.columns:  # a new user has no latest row
         rows = rows.with_columns(pl.col(time).fill_null(pl.lit(known[time].drop_nulls()[-1])))
     return rows
@@ -139,14 +145,11 @@ def _numbered(asked: Any, key: str) -> pl.DataFrame:
 
 def _as_text(raw: pl.DataFrame, encoder: Encoder, wanted: set[str] | None = None) -> pl.DataFrame:
     """Real numbers are spelled so that no decimal mark can misread them."""
-    typed = {name: dtype for name, dtype in raw.schema.items() if column_name(name) in encoder.decimal_marks}
-    reals = pl.col(name for name, dtype in typed.items() if dtype.is_float())
-    marked = pl.col(name for name, dtype in typed.items() if dtype == pl.String)  # numbers among Python objects
-    spelled = [
-        unmistakable(reals),
-        marked.str.replace(f"{cells.NUMBER_MARK}$", "0"),
-    ]
-    return cells.as_text(raw.with_columns(spelled), wanted)
+    if typed := {column.name: column.dtype for column in raw if column_name(column.name) in encoder.decimal_marks}:
+        reals = pl.col(name for name, dtype in typed.items() if dtype.is_float())
+        marked = pl.col(name for name, dtype in typed.items() if dtype == pl.String)  # numbers among Python objects
+        raw = raw.with_columns(unmistakable(reals), marked.str.replace(f"{cells.NUMBER_MARK}$", "0"))
+    return cells.as_text(raw, wanted)
 
 
 def _seen_pairs(raw: pl.DataFrame, asked: pl.Series, find_candidates: Lookup, user: str, item: str) -> LeftOut:

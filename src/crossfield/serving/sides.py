@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,14 @@ from crossfield.data.reading import cells
 from crossfield.data.reading.times import TIME
 from crossfield.schema import Array, Batch
 from crossfield.serving.predictor import Predictor
+
+
+Rows = TypeVar("Rows", pl.DataFrame, pl.Series)
+
+
+def taken(rows: Rows, positions: Array) -> Rows:
+    """Polars takes its own unsigned positions several times as quickly as others."""
+    return rows[pl.Series(positions.astype(np.uint32))]
 
 
 @dataclass
@@ -43,7 +52,7 @@ class Sides:
 
     def pairs(self, user: Array, item: Array) -> Batch:
         """The pairs of these positions among the users and the items."""
-        return self._encode(self.user_rows[user].hstack(self.item_rows[item]), "pair")
+        return self._encode(taken(self.user_rows, user).hstack(taken(self.item_rows, item)), "pair")
 
     @cached_property
     def _of_item(self) -> list[set[bool]]:

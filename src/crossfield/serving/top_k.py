@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit, prange
+from numba import njit
 
 from crossfield.data.catalogue import Seen
-from crossfield.kernels.threads import match_torch_threads, parallel_kernels
+from crossfield.kernels.threads import in_threads, match_torch_threads
 from crossfield.schema import Array
 from crossfield.serving.member import Member
 from crossfield.serving.predictor import Predictor
@@ -15,7 +15,7 @@ from crossfield.serving.rankers import user_blocks
 from crossfield.serving.sides import Sides
 
 _ENCODED_PAIRS = 1 << 16
-_STRIDE = 64
+_STRIDE, _SCORES_PER_TASK = 64, 1 << 19
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ def excluded(exclusions: Sequence[LeftOut], block: Array) -> tuple[Array, Array]
 
 def pair_scores(members: Sequence[Member], sides: Sides) -> Iterator[tuple[Array, dict[Member, Array]]]:
     """Each block of users, with each member's scores [users, items]."""
+    match_torch_threads()
     paired = [member for member in members if member.scorer.fields_read > sides.paired_from]
     scorers = {m: m.scorer.against(sides.items, sides.from_item) for m in members if m not in paired}
     for block in user_blocks(len(sides.users), len(sides.items), len(members)):
@@ -69,18 +70,19 @@ def ranking_scores(model: Predictor, scores: dict[Member, Array]) -> Array:
 
 def best_items(scores: Array, left_out: tuple[Array, Array], k: int) -> Array:
     """[users, k], padded with -1. Of equal items, the earlier comes first. It overwrites the scores left out."""
-    match_torch_threads()
     scores[left_out] = -np.inf
     best = np.full((len(scores), min(k, scores.shape[1])), -1, np.int64)
-    with parallel_kernels:
-        _select(scores, best, np.full(best.shape, -np.inf, np.float32))
+    values, step = np.full(best.shape, -np.inf, np.float32), _SCORES_PER_TASK // scores.shape[1] + 1
+    in_threads(
+        lambda n: _select(scores[n : n + step], best[n : n + step], values[n : n + step]), range(0, len(scores), step)
+    )
     return best
 
 
-@njit(cache=True, parallel=True)
+@njit(cache=True, nogil=True)
 def _select(scores: Array, best: Array, values: Array) -> None:
     last = best.shape[1] - 1
-    for user in prange(len(scores)):
+    for user in range(len(scores)):
         for start in range(0, scores.shape[1], _STRIDE):
             run, floor, better = scores[user, start : start + _STRIDE], values[user, last], False
             for n in range(len(run)):  # branch-free, so that it vectorises; most runs hold nothing better

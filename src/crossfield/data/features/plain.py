@@ -16,7 +16,7 @@ from crossfield.data.features.columns import MAX_CELL_VALUES, Columns, Spelling,
 from crossfield.data.features.numbers import EXACT
 from crossfield.data.history.feature import AFTER_ALL
 from crossfield.data.reading import times
-from crossfield.data.reading.cells import FEW, is_plain
+from crossfield.data.reading.cells import FEW, are_plain
 from crossfield.data.reading.lookup import kept_lookup
 from crossfield.schema import Array, Field, column_name
 
@@ -80,7 +80,7 @@ class PlainColumns(Columns):
             return Values(_texts(cells))
         lists = [text.split(field.separator) for text in _texts(cells)]
         texts, lengths = [text for own in lists for text in own], list(map(len, lists))
-        if max(lengths) > MAX_CELL_VALUES or not all(map(is_plain, set(texts))):
+        if max(lengths) > MAX_CELL_VALUES or not are_plain(set(texts)):
             raise NotPlainError
         return Values(texts, np.array(lengths))
 
@@ -116,7 +116,7 @@ def _of_frame(rows: pl.DataFrame) -> dict[str, Cells]:
 
 
 def _texts(cells: Sequence[Any]) -> list[str]:
-    if not set(map(type, cells)) <= _TEXT_TYPES or not all(is_plain(cell) for cell in set(cells) if type(cell) is str):
+    if not set(map(type, cells)) <= _TEXT_TYPES or not are_plain({cell for cell in cells if type(cell) is str}):
         raise NotPlainError
     return ["" if cell is None else str(cell) for cell in cells]
 

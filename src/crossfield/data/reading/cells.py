@@ -152,7 +152,12 @@ def is_plain(text: str) -> bool:
 
 
 def are_few_and_plain(cells: pl.Series) -> bool:
-    return len(cells) <= FEW and cells.dtype == pl.String and all(map(is_plain, set(cells.to_list()) - {None}))
+    return len(cells) <= FEW and cells.dtype == pl.String and are_plain(set(cells.to_list()) - {None})
+
+
+def are_plain(texts: set[str]) -> bool:
+    joined = "".join(texts)  # most ids are letters and digits alone, which one look at them all can tell
+    return (joined.isascii() and joined.isalnum() and texts.isdisjoint(_RESPELLED)) or all(map(is_plain, texts))
 
 
 def tokens(cells: pl.Expr, separator: str) -> pl.Expr:
