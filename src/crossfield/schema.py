@@ -103,7 +103,7 @@ class Batch:
 
     def __getitem__(self, rows: slice | Array) -> "Batch":
         arrays = self.ids, self.numbers, self.lengths, self.starts
-        ids, numbers, lengths, starts = (a[rows] if isinstance(rows, slice) else a.take(rows, axis=0) for a in arrays)
+        ids, numbers, lengths, starts = (_taken(array, rows) for array in arrays)
         return Batch(ids, numbers, lengths, starts, self.values, None if self.recent is None else self.recent[rows])
 
     def mixed(self, other: "Batch", taken: Array, layout: Layout) -> "Batch":
@@ -130,6 +130,12 @@ class Batch:
         lists = np.full(used.shape, PADDING, np.int32)
         lists[used] = self.list_values()
         return np.concatenate([self.ids, lists.reshape(len(self), used.shape[1] * used.shape[2])], axis=1)
+
+
+def _taken(array: Array, rows: slice | Array) -> Array:
+    if isinstance(rows, slice):
+        return array[rows]
+    return array.take(rows, axis=0) if array.size else np.empty((len(rows), *array.shape[1:]), array.dtype)
 
 
 def spans(starts: Array, lengths: Array) -> Array:

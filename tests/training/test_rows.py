@@ -6,6 +6,7 @@ import torch
 
 from crossfield.kernels.rows import BETA, EPSILON
 from crossfield.schema import Layout
+from crossfield.training.dense import AdamW
 from crossfield.training.rows import RowOptimizer
 
 LAYOUT = Layout((30, 4, 12), multi=1)
@@ -45,3 +46,16 @@ def test_matches_dense_twin(suffix, width):
         rate = np.where(touched, lr / (spread + EPSILON), rate)
         w = (w - rate[:, None] * g) * np.exp(-rate * penalty)[:, None]
     np.testing.assert_allclose(table * optimizer.shrinkage(60), w, atol=2e-5)
+
+
+def test_the_dense_optimizer_is_adamw():
+    torch.manual_seed(0)
+    ours = [torch.randn(shape, requires_grad=True) for shape in ((3, 4), (4,))]
+    theirs = [weights.detach().clone().requires_grad_() for weights in ours]
+    groups = [{"params": theirs[:1], "weight_decay": 0.5}, {"params": theirs[1:], "weight_decay": 0}]
+    for weights, optimizer in ((ours, AdamW(ours, 0.1, 0.5)), (theirs, torch.optim.AdamW(groups, 0.1))):
+        for _ in range(5):
+            optimizer.zero_grad()
+            (weights[0] @ weights[1]).sin().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)

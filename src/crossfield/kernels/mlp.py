@@ -6,7 +6,7 @@ the same columns. `plan` has a line for the input and each output: its width, it
 where the weights that lead to it start.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -41,22 +41,21 @@ class _Packing:
     """Where the weights, and after them the biases, lie in one flat array."""
 
     def __init__(self, parts: int, shapes: tuple[torch.Size, ...]) -> None:
-        self.inputs = np.cumsum([0, *(shape[1] for shape in shapes[:parts])]).tolist()
-        self.widths = [self.inputs[-1], *(shape[0] for shape in shapes[parts - 1 :])]
-        padded = -(-np.array(self.widths) // LINE) * LINE
-        starts = np.cumsum([0, 0, *(padded[1:] * padded[:-1])])
-        self.plan = np.column_stack([self.widths, padded, padded.cumsum() - padded, starts[:-1]])
-        self.columns, self.biases = int(padded.sum()), int(starts[-1])
-        self.size = self.biases + self.columns
+        cuts = np.cumsum([0, *(shape[1] for shape in shapes[:parts])])
+        widths = np.array([cuts[-1], *(shape[0] for shape in shapes[parts - 1 :])])
+        padded = -(-widths // LINE) * LINE
+        columns, starts = padded.cumsum() - padded, np.cumsum([0, 0, *(padded[1:] * padded[:-1])])
+        self.plan = np.column_stack([widths, padded, columns, starts[:-1]])
+        self.outputs, self.columns, self.size = int(widths[-1]), int(padded.sum()), int(starts[-1] + padded.sum())
+        firsts, steps = [*cuts[:-1], *starts[2:-1]], [*padded[:1].repeat(parts), *padded[1:-1]]
+        # The shape of each, then its offset and strides in bytes.
+        self.places = [(tuple(s), 4 * int(n), (4 * int(by), 4)) for s, n, by in zip(shapes, firsts, steps, strict=True)]
+        self.places += [
+            ((int(s),), 4 * int(n), (4,)) for s, n in zip(widths[1:], starts[-1] + columns[1:], strict=True)
+        ]
 
-    def views(self, flat: Array) -> Iterator[Array]:
-        lines = self.plan.tolist()
-        for before, (units, _, _, start) in enumerate(lines[1:]):
-            inputs, padded = lines[before][:2]
-            matrix = flat[start : start + units * padded].reshape(units, padded)
-            cuts = [0, inputs] if before else self.inputs
-            yield from (matrix[:, cuts[n] : cuts[n + 1]] for n in range(len(cuts) - 1))
-        yield from (flat[self.biases + column :][:units] for units, _, column, _ in lines[1:])
+    def views(self, flat: Array) -> list[Array]:
+        return [np.ndarray(shape, np.float32, flat, offset, strides) for shape, offset, strides in self.places]
 
 
 _packing = cache(_Packing)
@@ -70,9 +69,9 @@ class _Compiled(torch.autograd.Function):
         packing = _packing(parts, tuple(weight.shape for weight in learned[:weights]))
         flat = scratch(packing.size)
         for view, tensor in zip(packing.views(flat), learned, strict=False):
-            view[...] = tensor.detach().numpy()
+            view[...] = tensor.numpy(force=True)
         values = torch.empty(-(-rows // _TILE), _TILE * packing.columns).numpy()  # torch aligns it to cache lines
-        output = torch.empty(rows, packing.widths[-1])
+        output = torch.empty(rows, packing.outputs)
         _forward(_two(inputs), _transposed(flat, packing.plan), packing.plan, values, output.numpy())
         ctx.kept = packing, flat, values, [x.shape for x in inputs], len(learned)
         return output
@@ -83,7 +82,7 @@ class _Compiled(torch.autograd.Function):
         for_inputs = [torch.empty(shape) for shape in shapes]
         sums = torch.empty(shares(len(gradient)), packing.size).numpy()
         _backward(array(gradient), flat, packing.plan, values, _two([x.numpy() for x in for_inputs]), sums)
-        views = list(packing.views(sums.sum(0)))[:learned]
+        views = packing.views(_summed(sums))[:learned]
         return None, None, *for_inputs, *(torch.from_numpy(np.ascontiguousarray(view)) for view in views)
 
 
@@ -161,6 +160,14 @@ def _backward_tile(flat: Array, plan: Array, tile: Array, slopes: Array, sums: A
                 store(sums, bias, load(sums, bias, LINE) + load(slopes, row * columns + unit, LINE))
         add_product(sums[start:], inputs, slopes[column:], 1, columns, tile[source:], columns, units, rows, inputs)
         add_product(slopes[source:], columns, slopes[column:], columns, 1, flat[start:], inputs, rows, units, inputs)
+
+
+@njit(cache=True)
+def _summed(sums: Array) -> Array:
+    for share in range(1, len(sums)):
+        for n in range(0, sums.shape[1], LINE):
+            store(sums, n, load(sums, n, LINE) + load(sums, share * sums.shape[1] + n, LINE))
+    return sums[0]
 
 
 @njit(cache=True)

@@ -40,7 +40,7 @@ class DCNv2(Network):
     def score(self, f: Tensor) -> Tensor:
         x = x_0 = f.flatten(1)
         for cross in self.crosses:
-            x = x.addcmul(x_0, cross(x))
+            x = x + x_0 * cross(x)
         if self.cross_logit is None:
             return self.head.after(self.first, x)
         return self.head.after(self.first, x_0) + self.cross_logit(x).squeeze(1)

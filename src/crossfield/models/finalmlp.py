@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from crossfield.errors import require
 from crossfield.models.base import Network
 from crossfield.models.layers import Dropout, feed_forward
-from crossfield.models.linear import Linear
+from crossfield.models.linear import Linear, linear
 from crossfield.schema import Layout
 
 
@@ -29,8 +29,8 @@ class FinalMLP(Network):
 
     def score(self, f: Tensor) -> Tensor:
         first, second = (stream(f) for stream in self.streams)
-        fused = first @ torch.block_diag(*self.bilinear)
-        return (first * self.linear[0] + second * (fused + self.linear[1])).sum(1)
+        fused = linear(first, torch.block_diag(*self.bilinear).T, self.linear[1])
+        return (first * self.linear[0] + second * fused).sum(1)
 
 
 class _Stream(nn.Module):

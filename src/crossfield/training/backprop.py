@@ -19,6 +19,7 @@ from crossfield.system.allocator import keep_freed_memory
 from crossfield.training import smoothing
 from crossfield.training.anchor import Anchor
 from crossfield.training.batches import Forgetting, default_batch_size, shuffled_buffers
+from crossfield.training.dense import AdamW
 from crossfield.training.learner import Problem
 from crossfield.training.lightning import LightningLearner
 from crossfield.training.precision import uses_bf16
@@ -131,11 +132,7 @@ class Backprop(LightningLearner):
         return (rows if self.anchor is None else rows + self.anchor.table[flat]).unflatten(0, ids.shape)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        groups = [
-            {"params": [p for p in self.dense if p.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [p for p in self.dense if p.ndim <= 1], "weight_decay": 0},
-        ]
-        return torch.optim.AdamW(groups, lr=self.lr, fused=True, capturable=self.replayed)
+        return AdamW(self.dense, self.lr, self.weight_decay)
 
     def batches(self) -> Iterator[list[Step]]:
         """A Lightning step costs a third of a small batch, so it takes several, unless the trainer counts them."""
