@@ -151,10 +151,10 @@ for threads in (1, 3):
     torch.set_num_threads(threads)
     torch.manual_seed(0)
     table, rows = torch.randn(451, 17), RowOptimizer(layout, 0.02, np.full(451, 0.1, np.float32))
-    assert numba.get_num_threads() == threads
     for step in range(10):
-        ids = torch.stack([torch.randint(*layout.offsets[n : n + 2], (500,)) for n in (0, 1, 2, 3, 4, 4)], 1).int()
-        rows.step(table, ids, rows.lookup(table, ids, step) * torch.randn(500, 5, 17), step)
+        ids = torch.stack([torch.randint(*layout.offsets[n : n + 2], (3200,)) for n in (0, 1, 2, 3, 4, 4)], 1).int()
+        rows.step(table, ids, rows.lookup(table, ids, step) * torch.randn(3200, 5, 17), step)
+    assert numba.get_num_threads() == threads
     found.append((table, rows.state))
 torch.testing.assert_close(*found, atol=0, rtol=0)
 """

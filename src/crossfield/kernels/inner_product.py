@@ -8,7 +8,7 @@ from torch import Tensor
 
 from crossfield.kernels.dispatch import array, fields_on_kernels, width
 from crossfield.kernels.lanes import load, store, total, zeros
-from crossfield.kernels.threads import match_torch_threads
+from crossfield.kernels.threads import run_parallel
 from crossfield.schema import Array
 
 
@@ -24,17 +24,16 @@ def with_tensors(f: Tensor) -> Tensor:
 class _Compiled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, f: Tensor) -> Tensor:
-        match_torch_threads()
         ctx.save_for_backward(f)
         products = f.new_empty(len(f), f.shape[1] * (f.shape[1] - 1) // 2)
-        _forward(array(f), products.numpy(), width(f))
+        run_parallel(_forward, f.numel(), array(f), products.numpy(), width(f))
         return products
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         (f,) = ctx.saved_tensors
         for_f = f.new_empty(f.shape)
-        _backward(array(f), array(gradient), for_f.numpy(), width(f))
+        run_parallel(_backward, f.numel(), array(f), array(gradient), for_f.numpy(), width(f))
         return for_f
 
 

@@ -15,6 +15,7 @@ R = TypeVar("R")
 # Without OpenMP, as on macOS, Numba aborts if two threads start parallel kernels at once.
 parallel_kernels = threading.Lock()
 _matched = threading.local()  # Numba keeps a count for each calling thread
+_WORTH_THREADS = 1 << 18
 
 
 def match_torch_threads() -> None:
@@ -34,6 +35,19 @@ def on_one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def run_parallel(kernel: Callable[..., None], floats: int, *arguments: object) -> None:
+    """Calls a kernel that makes one light pass over so many floats. For few, waking a thread takes longer than that."""
+    match_torch_threads()
+    if floats >= _WORTH_THREADS:
+        return kernel(*arguments)
+    threads = numba.get_num_threads()
+    numba.set_num_threads(1)
+    try:
+        kernel(*arguments)
+    finally:
+        numba.set_num_threads(threads)
 
 
 def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> list[R]:

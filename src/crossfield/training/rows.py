@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from crossfield.kernels import rows as row_kernels
 from crossfield.kernels.rows import BETA, DECAY, EPSILON, LAST, MOST_DECAY, PENALTY
-from crossfield.kernels.threads import match_torch_threads
+from crossfield.kernels.threads import run_parallel
 from crossfield.models.base import pool
 from crossfield.schema import Array, Layout
 
@@ -36,7 +36,6 @@ class RowOptimizer(nn.Module):
         # Threads take runs of this list, so it deals out the fields with most values, which cost most.
         by_size, threads = np.argsort(layout.sizes)[::-1], torch.get_num_threads()
         self._fields = np.concatenate([by_size[thread::threads] for thread in range(threads)])
-        match_torch_threads()
 
     def shrinkage(self, steps: Steps, ids: Tensor | slice = slice(None)) -> Tensor:
         """What each stored row must be multiplied by, after `steps` steps."""
@@ -48,7 +47,8 @@ class RowOptimizer(nn.Module):
         if not table.is_cpu:
             return self.lookup_with_tensors(table, ids, steps)
         f = torch.empty(len(ids), self.layout.fields, table.shape[1])
-        row_kernels.lookup(table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), int(steps), f.numpy())
+        arrays = table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids)
+        run_parallel(row_kernels.lookup, f.numel(), *arrays, int(steps), f.numpy())
         return f
 
     def lookup_items(self, table: Tensor, ids: Tensor, steps: Steps) -> Tensor:
@@ -57,7 +57,7 @@ class RowOptimizer(nn.Module):
             return table[ids] * self.shrinkage(steps, ids)
         rows = torch.empty(len(ids), table.shape[1])
         arrays = table.numpy(), self.state.numpy(), ids.numpy().reshape(-1, 1), np.arange(2)
-        row_kernels.lookup(*arrays, int(steps), rows.unsqueeze(1).numpy())
+        run_parallel(row_kernels.lookup, rows.numel(), *arrays, int(steps), rows.unsqueeze(1).numpy())
         return rows
 
     def step(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: Steps, items: Lookup | None = None) -> None:
@@ -66,14 +66,14 @@ class RowOptimizer(nn.Module):
             return self.step_with_tensors(table, ids, gradient, steps, items)
         arrays = table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), gradient.contiguous().numpy()
         fields = self._fields if items is None else self._fields[self._fields != self.layout.item]
-        row_kernels.step(*arrays, fields, self._position, int(steps), self.lr)
+        run_parallel(row_kernels.step, gradient.numel(), *arrays, fields, self._position, int(steps), self.lr)
         if items is not None:  # they share the item field's rows, so all their gradients make one step
             ids, gradient = (
                 torch.cat([own[:, self.layout.item], more]).unsqueeze(1)
                 for own, more in zip((ids, gradient), items, strict=True)
             )
             arrays = table.numpy(), self.state.numpy(), ids.numpy(), np.arange(2), gradient.numpy()
-            row_kernels.step(*arrays, np.arange(1), self._position, int(steps), self.lr)
+            run_parallel(row_kernels.step, 0, *arrays, np.arange(1), self._position, int(steps), self.lr)  # one field
 
     def _starts(self, ids: Tensor) -> Array:
         return np.array(self.layout.slot_starts(ids.shape[1]))
