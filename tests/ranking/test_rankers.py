@@ -39,7 +39,7 @@ def scores(model):
 
 
 def unit(x):
-    return x / np.linalg.norm(x, axis=1, keepdims=True)
+    return x / np.linalg.norm(x, axis=1, keepdims=True).clip(min=1)
 
 
 def steck(gram, penalties):
@@ -85,7 +85,8 @@ def test_next_items_is_the_ridge_regression_from_past_to_coming_items():
             x = (past ** (point - steps) * (steps <= point)) @ events
             gram += np.outer(x, x) * (1 - past**2)
             cross += np.outer(x, (future ** (steps - point - 1) * (steps > point)) @ events)
-        inputs[user] = 0.5 ** (steps[::-1] / 3) @ events
+        ages = X[user, items].clip(max=1)
+        inputs[user] = 0.5 ** ((ages.sum() - ages.cumsum()) / 3) @ events
     cross /= np.convolve(past ** np.arange(50), future ** np.arange(50)).max()
     expected = np.linalg.solve(gram + 5 * np.eye(ITEMS), cross + 0.3 * cross.T)
     assert_allclose(weights, expected, atol=1e-4)
@@ -118,4 +119,4 @@ def test_events_of_one_item_add_up_as_plays_do_and_known_events_are_not_added_tw
     assert log.distinct().items.tolist() == [1, 2, 2]
     assert_allclose(log.distinct().strengths, [1, 2**0.2, 1], 1e-6)
     later = Interactions.of(*np.array([[0, 0, 2], [2, 0, 1], [3, 9, 9]]), np.ones(3), 3, 3)
-    assert log.extended(later).items.tolist() == [2, 1, 2, 0, 2, 1]
+    assert log.extended(later, False).items.tolist() == [2, 1, 2, 0, 2, 1]

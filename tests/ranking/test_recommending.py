@@ -1,5 +1,6 @@
 """The ranking task, from a log to lists."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from crossfield.config import compose
 from crossfield.errors import CrossfieldError
 from crossfield.evaluation import tables
 from crossfield.experiment.champion import Finals
+from crossfield.experiment.promotion import _require_no_worse
+from crossfield.serving.ranking import ranking_outputs
 from crossfield.settings.run import Champion
 from crossfield.system.workspace import Workspace
 
@@ -69,7 +72,7 @@ def test_new_users_get_their_own_lists_or_what_is_popular_now(runs):
     ahead = {f"i{n}" for n in range(15, 23)}
     for known in (model.with_history(NEWCOMER), model.fold_in(NEWCOMER), model.with_history(NEWCOMER.drop("time"))):
         assert len(set(known.recommend(["new"], k=3)["item"]) & ahead) >= 2
-    rush = pl.DataFrame({"user": [f"u{n}" for n in range(100, 110)], "item": "i7", "time": 1_700_000_000})
+    rush = pl.DataFrame({"user": [f"u{n}" for n in range(100, 150)], "item": "i7", "time": 1_700_000_000})
     assert model.recommend(["nobody"], k=1, history=rush)["item"].to_list() == ["i7"]
 
 
@@ -87,6 +90,8 @@ def test_candidates_and_seen_items(runs):
 def test_rows_that_the_history_holds_cannot_judge_it(runs):
     with pytest.raises(CrossfieldError, match="may hold these rows"):
         crossfield.evaluate(runs["ease"].model, TEST, history=TEST)
+    with pytest.raises(CrossfieldError, match="may hold these rows"):
+        crossfield.evaluate(runs["ease"].model.fold_in(TEST), TEST)
     board = crossfield.compare(runs["ease"].model, runs["next_item"].model, rows=TEST, history=VALID)
     assert board["model"].to_list() == ["next_item", "ease"]
     assert board["ndcg_at_10"][0] == pytest.approx(runs["next_item"].metrics["test"]["ndcg"])
@@ -170,3 +175,35 @@ def test_a_champion_orders_by_its_ranker_and_predicts_with_its_winner(log):
     assert lists["click_probability"].to_list() == pytest.approx(champion.predict(rows)["click_probability"].to_list())
     assert champion.recommend(["001"], by_prediction=True)["click_probability"].is_sorted(descending=True)
     assert sum(record["winner"] for record in tables.as_records(found.board)) == 1
+
+
+def test_lists_of_different_lengths_are_not_compared(runs):
+    with pytest.raises(CrossfieldError, match=r"differ in evaluation\.k"):
+        crossfield.compare(runs["ease"], rank("events.csv", "model=ease", "evaluation.k=50"))
+    assert (
+        crossfield.compare(runs["ease"].model, runs["ials"].model, rows=TEST.filter(user=TEST["user"][0])).height == 2
+    )
+
+
+def test_plays_with_no_time_are_not_taken_for_copies():
+    rng = np.random.default_rng(0)
+    user = rng.integers(80, size=2000)
+    pl.DataFrame({"user": user, "item": rng.integers(300, size=(80, 6))[user, rng.integers(6, size=2000)]}).write_csv(
+        "plays.csv"
+    )
+    dataset = prepare(*table("plays.csv", "data.user=user", "data.item=item"))
+    assert dataset.catalogue.repeats and len(dataset.train) == 1600
+
+
+def test_promotion_refuses_a_worse_ranker_and_rows_that_match_nothing(runs):
+    good, options = runs["next_item"].model, compose.project().evaluation
+    with pytest.raises(CrossfieldError, match="next to none"):
+        _require_no_worse(
+            [("newcomer", good), ("champion", good)], TEST.with_columns(pl.col("item") + "x"), None, options
+        )
+    labelled = EVENTS.with_columns(click=pl.int_range(pl.len()) % 5 > 0)
+    labelled.write_csv("labelled.csv")
+    lr, ranker = (rank("labelled.csv", f"model={name}", "data.label=click").model for name in ("lr", "next_item"))
+    models = [("newcomer", replace(ranker, outputs=ranking_outputs([-1.0]))), ("champion", ranker)]
+    with pytest.raises(CrossfieldError, match="recommends worse"):
+        _require_no_worse([(name, replace(lr, ranker=own)) for name, own in models], labelled[1890:], None, options)

@@ -74,7 +74,7 @@ class Catalogue:
             Seen.from_pairs(rows["user"].to_numpy(), rows["item"].to_numpy(), grown.users.height)
         )
         if self.interactions is not None:
-            grown.interactions = self.interactions.extended(grown.interactions_of(rows))
+            grown.interactions = self.interactions.extended(grown.interactions_of(rows), self.repeats)
         return grown
 
     def interactions_of(self, rows: Any, users: int | None = None) -> Interactions:

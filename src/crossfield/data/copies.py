@@ -29,17 +29,20 @@ def row_hashes(rows: pl.DataFrame, columns: Iterable[str]) -> Array:
     return total
 
 
-def find_originals(whole: Array, columns: Sequence[Sequence[str]], hashes: Hashes) -> Array | None:
+def find_originals(
+    whole: Array, columns: Sequence[Sequence[str]], hashes: Hashes, recurring: bool = False
+) -> Array | None:
     """For each row, the position of the first row of its event. None if no row is a copy.
 
-    `whole` holds each row's hash over all `columns`, which come in groups that vary together.
+    `whole` holds each row's hash over all `columns`, which come in groups that vary together. Where events are
+    `recurring`, as plays with no time are, only a log that is there whole more than once has copies.
     """
     sizes = _run_lengths(np.sort(whole))
     if len(sizes) == len(whole):
         return None
     exports = _exports(sizes)
     # No log is exported so often: where the usual row recurs that much, there are just few kinds of row.
-    few_kinds = 2 * np.count_nonzero(sizes > _MOST_EXPORTS) > len(sizes)
+    few_kinds = recurring or 2 * np.count_nonzero(sizes > _MOST_EXPORTS) > len(sizes)
     del sizes
     if not few_kinds and not any(_chance_explains(whole, hashes(group)) for group in columns):
         return _originals(whole, len(whole))

@@ -13,7 +13,8 @@ from crossfield.schema import Array, spans
 _COUNT_POWER = 0.2  # thirty times the plays count twice as much
 _FAINT = 0.02  # weaker events cost time and change nothing
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # spreads whole numbers over all 64 bits
-_RECENT_SHARE = 0.05  # of the events; the time that they span is the half-life of recent popularity
+_RECENT_SHARE = 0.05  # of all events: with every so many later ones, an event counts half in recent popularity
+_COLUMNS = ("users", "items", "times", "strengths")
 
 
 @dataclass(frozen=True)
@@ -88,12 +89,21 @@ class Interactions:
     def _taken(self, starts: Array, events: Array) -> Self:
         return type(self)(starts, self.items[events], self.times[events], self.strengths[events], self.catalogue)
 
-    def extended(self, later: "Interactions") -> Self:
-        """With those events of `later` that are new. It numbers users and items alike, and may have more users."""
-        new = later.where(~self.holds(later))
-        pieces = [(each.users, each.items, each.times, each.strengths) for each in (self, new)]
-        user, item, time, strength = map(np.concatenate, zip(*pieces, strict=True))
-        return self.of(user, item, time, strength, len(later), self.catalogue)
+    def extended(self, later: "Interactions", repeats: bool) -> "Interactions":
+        """With the new events of `later`, which numbers users and items alike and may have more users.
+
+        Where users come back and there are no times, nothing tells a known event from a new one, so all count as new.
+        """
+        new = later if repeats and not self.timed else later.where(~self.holds(later))
+        active, everyone = np.flatnonzero(new.counts), np.arange(len(new))
+        pieces = self[np.where(active < len(self), active, -1)], new[active]
+        user, item, time, strength = (np.concatenate([getattr(p, name) for p in pieces]) for name in _COLUMNS)
+        merged = self.of(user, item, time, strength, len(active), self.catalogue)
+        # Only these users are sorted again. They follow the others, and then take their places.
+        both = (np.concatenate([getattr(p, name) for p in (self, merged)]) for name in _COLUMNS[1:])
+        everyone[len(self) :], everyone[active] = -1, len(self) + np.arange(len(active))
+        starts = np.append(self.starts, len(self.items) + merged.starts[1:])
+        return Interactions(starts, next(both), next(both), next(both), self.catalogue)[everyone]
 
     def holds(self, other: "Interactions") -> Array:
         """Marks the events of `other` that are here too, with the same user, item and time."""
@@ -115,9 +125,9 @@ class Interactions:
         """The same, with events that fade with their age."""
         if not self.timed:
             return self.popularity
-        ages = (self.times.max() - self.times).astype(np.float32)
-        half_life = max(np.quantile(ages[:: len(ages) // 100_000 + 1], _RECENT_SHARE), 1)
-        return self._shares(self.strengths * (np.exp2(-ages / half_life) + 1e-4))  # the floor orders old items too
+        some = np.sort(self.times[:: len(self.times) // 2000 + 1])
+        later = 1 - np.searchsorted(some, self.times, "right") / len(some)
+        return self._shares(self.strengths * np.exp2(-later / _RECENT_SHARE))
 
     def _shares(self, values: Array) -> Array:
         totals = np.bincount(self.items, values, self.catalogue)

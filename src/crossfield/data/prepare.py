@@ -135,8 +135,9 @@ def _write(
                 origin.with_seen(seen) if origin else seen,
                 Strength(found["unliked"], staged.mean_weight()),
             )
-            if original:  # the refit offers what the model that was scored did
-                found["repeats"] = original.summary["habits"]["repeats"]
+            # A refit offers what the model that was scored did, and a few new rows would not show who comes back.
+            if data.repeats is None and (before := original or origin) and before.catalogue:
+                found["repeats"] = before.catalogue.repeats
             Catalogue(known["user"], known["item"], seen, paired, found["repeats"], strength).save(partial / "encoder")
         shutil.rmtree(staged.folder)
         if held_out:

@@ -124,13 +124,14 @@ class Staged:
         own, outcome = self._own_columns(), [name for name in (data.label, data.rating) if name]
         counters = [name for name in own if name not in data.columns.values() and _counts_rows(head, name)]
         groups = [outcome, *([name] for name in own if name not in (*outcome, *counters))]
-        originals = None
+        originals, recurring = None, not (data.has_outcome or data.time)
         if incidental := [name for name in (*counters, IGNORED) if name in self.schema]:
-            originals = copies.find_originals(whole, [*groups, incidental], self._hashes)
+            originals = copies.find_originals(whole, [*groups, incidental], self._hashes, recurring)
             whole -= self._gather(self._hashes(incidental), np.uint64)
         if originals is None:
-            originals = copies.find_originals(whole, groups, self._hashes)
-        copies.require_apart(given, whole, originals)
+            originals = copies.find_originals(whole, groups, self._hashes, recurring)
+        if not recurring:
+            copies.require_apart(given, whole, originals)
         return originals
 
     def _hashes(self, columns: Sequence[str]) -> Iterator[Array]:

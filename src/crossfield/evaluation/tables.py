@@ -140,6 +140,6 @@ def as_metrics(board: Leaderboard) -> Json:
     name = board.metric.name
     models = {entry.name: entry.valid[name] for entry in board.entries if entry.kind == "model" and name in entry.valid}
     best = {f"valid_{name}": board.winner.valid[name]} if name in board.winner.valid else {}
-    if board.ranking:
+    if board.ranking and board.ranking.winner.valid:
         best[f"valid_{board.ranking.metric.name}"] = board.ranking.winner.valid[board.ranking.metric.name]
     return best | {"valid": dict(list(models.items())[:_MOST_IN_METRICS]), "winner": board.winner.name}

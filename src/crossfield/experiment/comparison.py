@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
 
@@ -107,6 +107,9 @@ def of_models(
         listed.append(Entry(unique, "model", {"test": [predicted]}, f"a saved {model.name}{period}"))
     board = Leaderboard(listed, {"test": pl.DataFrame(truth)}, None, options, baseline)
     board.roles = models[0][1].encoder.roles.model_dump()
+    rankers = [(name, cast("Model", model.ranker)) for name, model in models if model.ranker]
+    if len(rankers) == len(models):  # with no history, which may hold these very rows
+        board.ranking = of_models(rankers, rows, options, baseline)
     return board
 
 

@@ -58,6 +58,11 @@ def shared_truth(runs: list[RunFolder]) -> dict[str, pl.DataFrame]:
     """The held-out rows, with every column that any of the runs knows."""
     truth = {part: _truth(runs[0], part) for part in HELD_OUT}
     for run in runs[1:]:
+        require(
+            _same_lists(runs[0], run),
+            f"{runs[0].record.run_name} and {run.record.run_name} differ in evaluation.k, evaluation.ranking_users or "
+            "data.repeats, so their lists cannot be compared.",
+        )
         for part, rows in truth.items():
             own = _truth(run, part)
             require(
@@ -71,7 +76,17 @@ def shared_truth(runs: list[RunFolder]) -> dict[str, pl.DataFrame]:
 
 def comparable(first: RunFolder, other: RunFolder) -> bool:
     digests = first.record.data["rows"], other.record.data["rows"]
-    return all(_same_rows(_truth(first, p), _truth(other, p), digests[0][p] == digests[1][p]) for p in HELD_OUT)
+    return _same_lists(first, other) and all(
+        _same_rows(_truth(first, p), _truth(other, p), digests[0][p] == digests[1][p]) for p in HELD_OUT
+    )
+
+
+def _same_lists(first: RunFolder, other: RunFolder) -> bool:
+    def terms(run: RunFolder) -> tuple[int, int, bool]:
+        lists = run.record.config["lists"]
+        return lists["k"], lists["ranking_users"], run.record.data["habits"]["repeats"]
+
+    return not (first.ranks and other.ranks) or terms(first) == terms(other)
 
 
 def _truth(run: RunFolder, part: str) -> pl.DataFrame:

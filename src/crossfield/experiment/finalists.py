@@ -44,9 +44,11 @@ class Finalists:
             blend = RankingBlend(
                 {n: self.models[run] for n, run in self.rankers.items()}, truth, Lists(**self.first.config["lists"])
             )
-            self.rankers = {name: run for name, run in self.rankers.items() if name in blend.shares}
+            # Where only baselines have a share, one run is still needed, for its events.
+            members = [name for name in self.rankers if name in blend.shares] or list(self.rankers)[:1]
+            self.rankers = {name: self.rankers[name] for name in members}
             blend.entry.seconds = sum(run.record.train_seconds for run in self.rankers.values())
-            self.ranking_blend = blend if self.rankers and len(blend.shares) > 1 else None
+            self.ranking_blend = None if list(blend.shares) == members[:1] else blend  # one model is no blend
         self.board = comparison.board_of(
             self.runs, [self.ranking_blend.entry] if self.ranking_blend else [], truth, options
         )

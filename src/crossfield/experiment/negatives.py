@@ -39,7 +39,9 @@ def with_negatives(dataset: Dataset, negatives: int, workspace: Workspace) -> tu
 def _write(dataset: Dataset, negatives: int, folder: Path) -> None:
     """All rows are made from the user's and the item's latest values, so nothing else tells the two classes apart."""
     catalogue, train, rng = dataset.ranking_catalogue, dataset.train, np.random.default_rng(0)
-    positive = np.flatnonzero(train["label"]) if "label" in train else np.arange(len(train))
+    positive = np.flatnonzero(
+        np.all([np.ones(len(train)), *(train[n] for n in ("label", "weight") if n in train)], axis=0)
+    )
     sides, writer = (
         Sides(dataset.encoder, catalogue.users, catalogue.items),
         PartWriter(folder, len(positive) * (1 + negatives)),

@@ -90,8 +90,17 @@ def _require_no_worse(models: list[tuple[str, "Model"]], rows: str, history: str
         require(lead.high >= 0, f"Not promoted: {worse}.")
         if lead.low > 0:
             break
+    if board.ranking and len(models) > 1:
+        lead = board.ranking.lead(board.ranking[_NEWCOMER], board.ranking[CHAMPION], board.ranking.metric)
+        worse = f"the newcomer recommends worse than the champion, by {-lead.value:.4f} in {board.ranking.metric.title}"
+        require(lead.high >= 0, f"Not promoted: {worse}.")
+    if board.ranks:  # on rows whose ids match nothing all models tie
+        require(
+            newcomer.intervals[metric.name].low > 0, "Not promoted: the newcomer finds next to none of these items."
+        )
+        return
     # On rows with broken labels all models tie, which says nothing for the newcomer.
     require(
-        board.ranks or board.lead_over_mean(newcomer).low > 0,
+        board.lead_over_mean(newcomer).low > 0,
         "Not promoted: on these rows the newcomer is not clearly better than a constant. Check their outcomes.",
     )

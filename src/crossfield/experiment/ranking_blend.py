@@ -27,8 +27,8 @@ _SURE = 0.7  # standard errors by which a change must gain, so that few users le
 
 class RankingBlend:
     def __init__(self, models: dict[str, Model], truth: dict[str, pl.DataFrame], options: Lists) -> None:
-        self.first = next(iter(models.values()))
-        catalogue, layout = self.first.catalogue, self.first.encoder.layout
+        first = next(iter(models.values()))
+        catalogue, layout = first.catalogue, first.encoder.layout
         assert catalogue is not None
         self.members = {name: model.members[0] for name, model in models.items()}
         start = [1.0] * len(models) + [0.0]
@@ -52,7 +52,7 @@ class RankingBlend:
         folds = [np.arange(fold, len(valid), _FOLDS) for fold in range(_FOLDS)]
         for fold, users in enumerate(folds):
             weights = contests.fit(np.array(start, np.float32), contests.users % _FOLDS != fold) / contests.scales
-            model = self._model(self.first, self.members, dict(zip(self.members, weights.tolist(), strict=True)))
+            model = self._model(first, self.members, dict(zip(self.members, weights.tolist(), strict=True)))
             lists += [
                 valid.best(scores, users[block])
                 for block, scores in catalogue_scores(model, users, valid.events, valid.log)
@@ -66,7 +66,7 @@ class RankingBlend:
     def model(self, parts: dict[str, Model]) -> Model:
         """Of these models, which may be refits. They must include all that have a share."""
         members = self.members | {name: part.members[0] for name, part in parts.items()}
-        return self._model(next(iter(parts.values()), self.first), members, self.weights)
+        return self._model(next(iter(parts.values())), members, self.weights)
 
     @staticmethod
     def _model(like: Model, members: dict[str, Member], weights: dict[str, float]) -> Model:

@@ -30,25 +30,23 @@ def totals_at_last(starts: Array, items: Array, values: Array, catalogue: int) -
 
 @njit(cache=True, nogil=True)
 def faded(starts: Array, times: Array, strengths: Array, half_life: float) -> Array:
-    """Strengths that halve with every `half_life` later events of their user, scaled to a length of 1 for each user.
+    """Strengths that halve with every `half_life` later events of their user, scaled to a length of at most 1.
 
-    The events of one moment have no order, so they fade together.
+    A weak event counts as part of one. The events of one moment have no order, so they fade together.
     """
     weights = np.zeros(len(times), np.float32)
     for user in range(len(starts) - 1):
         first, end = starts[user], starts[user + 1]
-        event, fading, square = end - 1, 1.0, 1e-30
-        while event >= first:
-            latest = event
+        event, age, square = end - 1, 0.0, 0.0
+        while event >= first and age < 10 * half_life:  # a ranking would notice nothing older
+            latest, fading = event, 0.5 ** (age / half_life)
             while event >= first and times[event] == times[latest]:
                 weights[event] = strengths[event] * fading
                 square += weights[event] ** 2
+                age += min(strengths[event], 1)
                 event -= 1
-            fading *= 0.5 ** ((latest - event) / half_life)
-            if fading < 1e-3:  # nothing that a ranking would notice
-                break
         for event in range(first, end):
-            weights[event] /= square**0.5
+            weights[event] /= max(square, 1) ** 0.5
     return weights
 
 

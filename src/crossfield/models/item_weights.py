@@ -17,7 +17,8 @@ _USERS_AT_ONCE = 32
 class ItemWeights(Ranker):
     """Weights from item to item: `score(j) = sum_i x_i B_ij`, over the user's items i.
 
-    x has a length of 1. With a `half_life`, an item's entry halves with every so many later ones. B is sparse, as CSR.
+    x has a length of at most 1. With a `half_life`, an item's entry halves with every so many later ones.
+    B is sparse, as CSR.
     """
 
     rows: Tensor

@@ -12,6 +12,7 @@ from crossfield.errors import CrossfieldError, require
 from crossfield.schema import Layout
 from crossfield.serving.member import Member
 from crossfield.serving.predictor import Predictor
+from crossfield.serving.rankers import ranks_by_events
 from crossfield.system import files
 
 
@@ -32,6 +33,7 @@ class _Graph(nn.Module):
 
 def export(model: Predictor, folder: Path) -> None:
     files.require_replaceable(folder, "model.onnx")
+    require(not ranks_by_events(model), f"{model.name} ranks by users' events, which ONNX cannot carry.")
     require(
         model.encoder.history is None,
         f"{model.name} cannot be exported to ONNX, which cannot carry its history. Train with data.history=false, or "

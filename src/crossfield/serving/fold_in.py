@@ -12,6 +12,7 @@ from crossfield.errors import CrossfieldError, require
 from crossfield.models.mf import MF
 from crossfield.schema import FALLBACK
 from crossfield.serving.history import event_rows, with_events
+from crossfield.serving.labelled import LATER_EVENTS
 from crossfield.serving.member import Member
 from crossfield.serving.predictor import Predictor
 from crossfield.serving.rankers import ranks_by_events
@@ -28,14 +29,14 @@ def fold_in(model: P, raw: pl.DataFrame) -> P:
     events = event_rows(model, TargetReader(roles, model.encoder.decimal)(rows))
     if len(model.members) == 1 and isinstance(model.members[0].scorer, MF):
         model = _with_solved_users(model, raw)
-    return with_events(model, events)
+    return replace(with_events(model, events), facts=model.facts | {LATER_EVENTS: True})
 
 
 def _with_solved_users(model: P, raw: pl.DataFrame) -> P:
     encoder, catalogue, trained = model.encoder, model.catalogue, model.members[0]
-    if len(model.members) > 1 or catalogue is None or encoder.fields[0].hashed:
+    if len(model.members) > 1 or not encoder.roles.has_outcome or catalogue is None or encoder.fields[0].hashed:
         raise CrossfieldError(
-            "Only a ranking model, or a matrix factorization whose users are not hashed, can fold in new users."
+            "To fold in users, a model must rank by events, or be a factorization whose users are not hashed."
         )
     user, item, target = (
         str(encoder.roles.user),

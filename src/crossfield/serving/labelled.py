@@ -19,7 +19,7 @@ from crossfield.tasks.known import tasks_in
 from crossfield.tasks.ranking import RANKING
 
 LATER_EVENTS = "later_events"  # the fact that a model's history holds events that it did not train on
-_HARMLESS_SHARE = 0.01
+HARMLESS_SHARE = 0.01
 
 
 @dataclass
@@ -32,7 +32,7 @@ class LabelledRows:
     def seen(self) -> str | None:
         """What to tell the user, if the model has met these rows before."""
         trained = self.model.trained
-        if trained is None or self.seen_share <= _HARMLESS_SHARE:
+        if trained is None or self.seen_share <= HARMLESS_SHARE:
             return None
         period = f", from {trained.period}" if trained.period else ""
         return (

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from crossfield.errors import require
-from crossfield.serving.labelled import LATER_EVENTS, LabelledRows
+from crossfield.serving.labelled import HARMLESS_SHARE, LATER_EVENTS, LabelledRows
 from crossfield.serving.rankers import log_of, ranks_by_events
 from crossfield.serving.ranking import HeldOut
 from crossfield.serving.sides import pair_columns_read
@@ -13,7 +13,6 @@ from crossfield.tasks.known import at_k
 from crossfield.tasks.ranking import RANKING
 
 _FEWEST_USERS = 100  # a figure of fewer would be noise
-_HARMLESS_SHARE = 0.01
 
 
 def why_no_lists(scored: LabelledRows, options: Evaluation) -> str | None:
@@ -33,9 +32,11 @@ def _is_in_history(scored: LabelledRows) -> bool:
     catalogue = (scored.model.ranker or scored.model).catalogue
     assert catalogue is not None
     log = log_of(catalogue)
+    if not log.timed and catalogue.repeats:  # nothing can tell
+        return False
     if log.timed and "time" not in scored.rows:
         return True
-    return log.holds(catalogue.interactions_of(scored.rows)).sum() > _HARMLESS_SHARE * scored.rows.height
+    return log.holds(catalogue.interactions_of(scored.rows)).sum() > HARMLESS_SHARE * scored.rows.height
 
 
 def with_ranks(scored: LabelledRows, options: Evaluation) -> tuple[pl.DataFrame, dict[str, float]]:

@@ -34,7 +34,8 @@ class _Served:
         frame: pd.DataFrame,
         k: int | None = None,
         candidates: list[str] | None = None,
-        keep_seen: bool = False,
+        keep_seen: bool | None = None,
+        by_prediction: bool = False,
         context: Json | None = None,
     ) -> pd.DataFrame:
         require(len(frame.columns), f"The rows have none of the columns {', '.join(self.model.encoder.columns)}.")
@@ -48,7 +49,9 @@ class _Served:
         require(item not in frame, f"With k or candidates, the rows are users: leave out '{item}'.")
         if k is None:  # every candidate gets its score
             k, keep_seen = len(candidates or ()), True
-        return self.model.recommend(frame, k, candidates=candidates or None, keep_seen=keep_seen or None).to_pandas()
+        return self.model.recommend(
+            frame, k, candidates=candidates or None, keep_seen=keep_seen, by_prediction=by_prediction
+        ).to_pandas()
 
     def _require_whole_ids(self, frame: pd.DataFrame) -> None:
         """Refuses a number that may have been `007`, as MLflow reads a CSV for the models of the first release."""

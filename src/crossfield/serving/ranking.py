@@ -106,7 +106,9 @@ class HeldOut:
     @cached_property
     def events(self) -> Interactions:
         """What is known of each user."""
-        return log_of(self.catalogue)[self.codes].extended(self.catalogue.interactions_of(self.past, len(self)))
+        return log_of(self.catalogue)[self.codes].extended(
+            self.catalogue.interactions_of(self.past, len(self)), self.catalogue.repeats
+        )
 
     def best(self, scores: Array, block: Array) -> Array:
         return best_items(scores, excluded(self.exclusions, block), self.k)

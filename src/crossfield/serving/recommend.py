@@ -63,7 +63,7 @@ def recommend(
         require(ranker, lacking)
         say(f"The lists come without predictions. {lacking}")
     exclusions = []
-    if not (catalogue.repeats if keep_seen is None else keep_seen):
+    if not (((ranker and ranker.catalogue) or catalogue).repeats if keep_seen is None else keep_seen):
         exclusions.append(LeftOut(catalogue.seen, catalogue.find_users(user_rows[user]), places))
     if seen is not None:
         listed = cells.numbered(from_frame(seen), "seen, row", 1)

@@ -16,7 +16,6 @@ from crossfield.data.reading.times import TIME
 from crossfield.schema import Array, Batch
 from crossfield.serving.predictor import Predictor
 
-
 Rows = TypeVar("Rows", pl.DataFrame, pl.Series)
 
 

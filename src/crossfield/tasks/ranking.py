@@ -4,6 +4,7 @@ A held-out row's `rank` is its item's place in its user's list, or infinite if t
 the same for a perfect list, or 0 if the row is not one to find. So the figures need no k, and resample as others do.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -29,6 +30,8 @@ def _mean_over_users(name: str, title: str, meaning: str, gain: Gains, most: Gai
         return found[0], found[1]
 
     def measure(outcomes: Outcomes, ranks: Array) -> float:
+        if outcomes.user is None:
+            return math.nan
         return float(ratio(*(own.sum() for own in terms(outcomes, ranks))))
 
     def resample(outcomes: Outcomes, ranks: Array, resamples: Resamples) -> Array:

@@ -45,7 +45,8 @@ def _signature(manifest: Json) -> ModelSignature:
     params = [
         ParamSpec("k", "long", None),
         ParamSpec("candidates", "string", [], (-1,)),
-        ParamSpec("keep_seen", "boolean", False),
+        ParamSpec("keep_seen", "boolean", None),
+        ParamSpec("by_prediction", "boolean", False),
         ParamSpec("context", Object([Property(name, AnyType(), required=False) for name in columns]), {}),
     ]
     return ModelSignature(Schema(inputs), Schema(outputs), ParamSchema(params))
