@@ -3,7 +3,7 @@ import zlib
 import numpy as np
 import polars as pl
 import pytest
-from support import ROLES, decoded, make_log, prepare, table
+from support import ROLES, decoded, make_events, make_log, prepare, table
 
 from crossfield.data.features import vocabulary
 from crossfield.errors import CrossfieldError
@@ -108,3 +108,12 @@ def test_a_damaged_cache_is_rebuilt(prepared):
         file.seek(999)
         file.write(b"damage")
     np.testing.assert_array_equal(prepared(make_log()).train["ids"], ids)
+
+
+def test_a_log_with_no_label_keeps_only_what_describes_a_user_or_an_item(tmp_path):
+    rows = make_events().with_columns(
+        organic=pl.col("item") == "i7", coupon=(pl.int_range(pl.len()) % 100 == 0).cast(pl.Int8)
+    )
+    rows.write_csv(tmp_path / "log.csv")
+    dataset = prepare(*table(tmp_path / "log.csv", "data.user=user", "data.item=item", "data.time=time"))
+    assert set(kinds(dataset)) == {"user", "item", "organic"}

@@ -110,3 +110,8 @@ def test_names_and_order_do_not_move_auc():
         result = crossfield.train(*table(f"named{trial}.csv", "data.label=click", "model=lr", "fit.epochs=5"))
         aucs.append(result.metrics["test"]["auc"])
     assert min(aucs) > 0.7 and np.ptp(aucs) < 0.005
+
+
+def test_sizes_in_many_units_are_categories():
+    sizes = [f"{n % 40 / 2} {('OZ', 'OZ', 'LB', 'CT')[n % 4]}" for n in range(400)]
+    assert judged({"size": sizes, "click": [n % 3 // 2 for n in range(400)]})[0] == {"size": ["categorical"]}

@@ -40,7 +40,7 @@ def describe(source: str, overrides: list[str], inside: Path | None) -> tuple[Js
         say(f"Found no {' or '.join(absent)} column. If there is one, add it to the config, as `{absent[0]}: COLUMN`.")
 
     if not data.has_outcome:
-        counts = f" '{data.weight}' says how sure each one is." if data.weight else ""
+        counts = f" '{data.weight}' weights them." if data.weight else ""
         say(f"This is a ranking job: there is no label or rating, so every row counts as a positive event.{counts}")
         say("To predict one too, set data.rating, or data.label with data.positive for the kinds of event that count.")
     fields = _show_fields(data)

@@ -53,7 +53,7 @@ def as_text(summary: Json) -> str:
         lines.append(f"Start: fit.start has learned from {start['rows']:,} rows.{skipped}{unused}")
     if weight := summary.get("weight"):
         outcome = {"positives", "mean_rating"} & set(summary["parts"]["train"])
-        use = "weights the rows, in the rates and means above too" if outcome else "says how sure each event is"
+        use = "weights the rows, in the rates and means above too" if outcome else "says how much each event counts"
         lines.append(f"Weights: '{weight}' {use}.")
     if found := summary.get("habits"):
         lines.append(repeats_as_text(found))

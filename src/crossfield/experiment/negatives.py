@@ -17,14 +17,13 @@ _ROOMY_ROWS, _MOST_DRAWS = 5_000_000, 4  # a small log keeps several draws, so t
 _EVENTS_AT_ONCE = 1 << 15
 
 
-def with_negatives(dataset: Dataset, negatives: int, workspace: Workspace) -> tuple[Part, Array, float]:
+def with_negatives(model: str, dataset: Dataset, negatives: int, workspace: Workspace) -> tuple[Part, Array, float]:
     """The rows, how often they use each id, and the share of their negatives that an epoch should take."""
     catalogue = dataset.ranking_catalogue
     if dataset.encoder.history or catalogue.pair_columns:
-        raise UnmetNeedError(
-            "A network that ranks sees random pairs, of which the log knows nothing. Set data.history=false"
-            + (f", and add {', '.join(catalogue.pair_columns)} to data.ignore." if catalogue.pair_columns else ".")
-        )
+        steps = ["set data.history=false"] * bool(dataset.encoder.history)
+        steps += [f"add {', '.join(catalogue.pair_columns)} to data.ignore"] * bool(catalogue.pair_columns)
+        raise UnmetNeedError(f"{model} learns to rank from random user-item pairs, so {' and '.join(steps)}.")
     draws = int(np.clip(_ROOMY_ROWS // (negatives * len(dataset.train)), 1, _MOST_DRAWS))
     name = files.digest(dataset.digest, negatives, code_digest(__name__))
     folder = cache.use(workspace, workspace.cache("data") / name)

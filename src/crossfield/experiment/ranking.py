@@ -37,7 +37,9 @@ class RankingFitting(Fitting):
         problem = super().problem()
         if self.by_events:
             return replace(problem, interactions=self.dataset.ranking_catalogue.interactions)
-        rows, counts, rate = with_negatives(self.dataset, self.run.fit.negatives, self.run.workspace)
+        rows, counts, rate = with_negatives(
+            self.run.model["name"], self.dataset, self.run.fit.negatives, self.run.workspace
+        )
         return replace(problem, train=rows, target="label", counts=counts, negative_rate=rate)
 
     def model(self, outputs: Outputs) -> Model:

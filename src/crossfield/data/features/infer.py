@@ -81,7 +81,9 @@ def _describes_a_side(sample: pl.DataFrame, name: str, data: Data) -> bool:
 
     def steady(column: str, key: str) -> bool:
         pairs, owners = sample.select(pairs=pl.struct(key, column).hash().n_unique(), owners=pl.n_unique(key)).row(0)
-        return column == key or pairs - owners <= 0.02 * (sample.height - owners)
+        # A column that is nearly always 0, such as a coupon, hardly changes within anything.
+        unusual = sample.height - sample.select(pl.col(column).unique_counts().max()).item()
+        return column == key or pairs - owners <= min(0.02 * (sample.height - owners), 0.2 * unusual)
 
     inputs = sql.inputs_of(name, data.derive[name]) if name in data.derive else [name]
     return all(

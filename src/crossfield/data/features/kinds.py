@@ -12,7 +12,8 @@ from crossfield.schema import Array, Kind
 _GLANCE = 5000  # cells that show whether a column holds numbers
 _BUCKETS = 32
 _SURE = 3.3  # standard errors: chance gets this far once in 2,000 columns
-_UNIT = r"^[$€£¥]\s?|\s?[$€£¥%]$|\s[A-Za-z]{1,3}$"
+_UNIT_WORD = r"\s[A-Za-z]{1,3}$"
+_UNIT = rf"^[$€£¥]\s?|\s?[$€£¥%]$|{_UNIT_WORD}"
 _ONLY_IDS = r"^0\d|^-?\d{16,}$"  # a leading zero, or more digits than a float holds
 
 
@@ -27,6 +28,8 @@ def as_numbers(column: pl.Series, decimal: str | None) -> pl.Series | None:
     Amounts with units and a few stray cells count, so that reading reports them and makes no thousands of categories.
     """
     glance = column.drop_nulls().gather_every(column.count() // _GLANCE + 1)
+    if glance.str.extract(rf"\d({_UNIT_WORD})").drop_nulls().n_unique() > 2:
+        return None  # sizes in many units, such as 12 OZ, 2 LB and 6 CT, are names
     glance = glance.filter(~cells.is_missing_number(glance)).str.replace(_UNIT, "")
     mark = decimal or cells.decimal_mark(glance) or ","
     if cells.to_numbers(glance, mark).count() <= 0.9 * len(glance) or glance.str.contains(_ONLY_IDS).any():
