@@ -9,7 +9,6 @@ from typing import Any
 
 import hydra
 import yaml
-from filelock import FileLock
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -136,13 +135,11 @@ def _locate(source: str) -> str:
         return source
     from crossfield.data.sample import write_sample
 
-    cached = cache.use(workspace, workspace.cache("sample") / "movielens")
-    with FileLock(cached.with_suffix(".lock")):
-        if files.corrupt_file(cached):
-            files.discard(cached)
-            with files.publishing(cached) as partial:
-                write_sample(partial)
-    return str(cached)
+    def write(folder: Path) -> None:
+        with files.publishing(folder) as partial:
+            write_sample(partial)
+
+    return str(cache.made(workspace, "sample", "movielens", write))
 
 
 def run_settings(overrides: Iterable[str]) -> Run:

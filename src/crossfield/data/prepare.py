@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
-from filelock import FileLock
 
 from crossfield.data import catalogue, outcomes, split, summary
 from crossfield.data.biases import add_bias_scores
@@ -74,12 +73,7 @@ def prepare(data: Data, folder: Path, digest: str | None = None, origin: Origin 
 
 
 def _cached(workspace: Workspace, digest: str, make: Callable[[Path], None]) -> Dataset:
-    folder = cache.use(workspace, workspace.cache("data") / digest)
-    with FileLock(folder.with_suffix(".lock")):
-        if files.corrupt_file(folder):
-            files.discard(folder)
-            make(folder)
-    return Dataset(folder)
+    return Dataset(cache.made(workspace, "data", digest, make))
 
 
 def _write(

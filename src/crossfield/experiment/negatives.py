@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from crossfield.data.dataset import Dataset, Part, PartWriter
 from crossfield.errors import UnmetNeedError
@@ -26,12 +25,12 @@ def with_negatives(model: str, dataset: Dataset, negatives: int, workspace: Work
         raise UnmetNeedError(f"{model} learns to rank from random user-item pairs, so {' and '.join(steps)}.")
     draws = int(np.clip(_ROOMY_ROWS // (negatives * len(dataset.train)), 1, _MOST_DRAWS))
     name = files.digest(dataset.digest, negatives, code_digest(__name__))
-    folder = cache.use(workspace, workspace.cache("data") / name)
-    with FileLock(folder.with_suffix(".lock")):
-        if files.corrupt_file(folder):
-            files.discard(folder)
-            with files.publishing(folder) as partial:
-                _write(dataset, negatives * draws, partial)
+
+    def write(folder: Path) -> None:
+        with files.publishing(folder) as partial:
+            _write(dataset, negatives * draws, partial)
+
+    folder = cache.made(workspace, "data", name, write)
     return Part(folder), np.load(folder / "counts.npy"), 1 / draws
 
 

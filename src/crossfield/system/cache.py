@@ -1,7 +1,7 @@
 """Keeps `.crossfield/` to a size. An entry is a file or folder in one of its caches, such as `data/DIGEST`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -26,6 +26,16 @@ def use(workspace: Workspace, entry: Path) -> Path:
         with suppress(FileNotFoundError):
             os.utime(entry)
     return entry
+
+
+def made(workspace: Workspace, kind: str, name: str, make: Callable[[Path], object]) -> Path:
+    """An entry's folder, which `make` publishes unless it is there whole. Other processes wait for that."""
+    folder = use(workspace, workspace.cache(kind) / name)
+    with FileLock(folder.with_suffix(".lock")):
+        if files.corrupt_file(folder):
+            files.discard(folder)
+            make(folder)
+    return folder
 
 
 def prune(workspace: Workspace, most_gib: float) -> list[Path]:

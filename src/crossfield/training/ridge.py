@@ -4,6 +4,8 @@ G and C sum over pairs of one user's events. The inverse is exact among the most
 penalty outweighs its few pairs, G counts as diagonal. So memory does not grow with the square of the catalogue.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -178,22 +180,9 @@ class NextItems(ItemRidge):
     needs = ("time",)
 
     def __init__(
-        self,
-        model: ItemWeights,
-        problem: Problem,
-        *,
-        past: float,
-        future: float,
-        backward: float,
-        prior: float,
-        l2: float,
-        user_power: float,
-        solved_items: int | None,
-        neighbours: int,
+        self, model: ItemWeights, problem: Problem, *, past: float, future: float, backward: float, **ridge: Any
     ) -> None:
-        super().__init__(
-            model, problem, prior=prior, l2=l2, user_power=user_power, solved_items=solved_items, neighbours=neighbours
-        )
+        super().__init__(model, problem, **ridge)
         require(min(past, future) > 0 <= backward, "model.solver: past and future must be above 0.")
         self.past, self.future, self.backward = past, future, backward
 
