@@ -92,17 +92,6 @@ def test_the_trainer_can_count_steps(log):
         assert work.learner.steps == steps
 
 
-@pytest.mark.parametrize("model", ["model=fm", "model=pnn_star", "model.product=[factorized,superposition]"])
-def test_a_step_off_the_cpu_never_reads_a_value_back(log, model):
-    """The meta device holds no values, so anything that would wait for a GPU fails on it."""
-    solver = Job(compose.run_settings(table(log, *ROLES, model))).fitting().learner.to("meta")
-    ids = torch.tensor(solver.problem.train.batch()[:32].padded()).to("meta")
-    f = solver.rows.lookup(solver.model.table, ids, 0).requires_grad_()
-    solver.model.score(f).sum().backward()
-    solver.rows.step(solver.model.table, ids, f.grad, 0)
-    assert f.grad.is_meta and solver.rows.state.is_meta
-
-
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 NETWORKS = ["lr", "fm", "fnn", "ipnn", "opnn", "pnn_star", "deepfm", "dcnv2", "finalmlp", "din"]
 
@@ -118,6 +107,20 @@ def weighted_job(device, *overrides):
         f"trainer.accelerator={device}",
     )
     return Job(compose.run_settings(table("weighted.csv", *ROLES, *settings, *overrides)), tracked=False)
+
+
+@pytest.mark.parametrize(
+    "model", [*(f"model={name}" for name in NETWORKS[5:]), "model.product=[factorized,superposition]"]
+)
+def test_a_step_off_the_cpu_never_reads_a_value_back(model):
+    """The meta device holds no values, so anything that would wait for a GPU fails on it."""
+    solver = weighted_job("cpu", model).fitting().learner.to("meta").train()
+    logits = solver.model(torch.tensor(solver.model.inputs(solver.problem.train.batch()[:32])).to("meta"))
+    logits.sum().backward()
+    fields, items = ([(ids, f.grad) for ids, f in found] for found in (solver.looked_up, solver.items_looked_up))
+    solver.rows.step(solver.model.table, *fields[0], 0, *items)
+    solver.smoothing(solver.model.table)
+    assert fields[0][1].is_meta and solver.rows.state.is_meta
 
 
 @needs_cuda
