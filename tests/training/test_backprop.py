@@ -138,7 +138,7 @@ def test_cuda_agrees_with_the_cpu(name, precision):
 
 @needs_cuda
 @pytest.mark.parametrize("name", NETWORKS)
-def test_cuda_resumes_exactly_and_replays_change_nothing(name, monkeypatch):
+def test_cuda_resumes_exactly(name):
     job = weighted_job("cuda", f"model={name}", *(["model.dropout=0.1"] if name in ("ipnn", "finalmlp") else []))
 
     def state(listener=lambda _: None):
@@ -149,8 +149,6 @@ def test_cuda_resumes_exactly_and_replays_change_nothing(name, monkeypatch):
     whole = state()
     with pytest.raises(ZeroDivisionError):
         state(lambda history: 0 / (2 - len(history)))
-    torch.testing.assert_close(state(), whole, atol=0, rtol=0)
-    monkeypatch.setattr(backprop, "Replay", lambda step: step)
     torch.testing.assert_close(state(), whole, atol=0, rtol=0)
 
 

@@ -23,8 +23,7 @@ from crossfield.training.dense import AdamW
 from crossfield.training.learner import Problem
 from crossfield.training.lightning import LightningLearner
 from crossfield.training.precision import uses_bf16
-from crossfield.training.replay import Replay
-from crossfield.training.rows import Lookup, RowOptimizer, Steps
+from crossfield.training.rows import Lookup, RowOptimizer
 
 Step = tuple[Tensor, ...]  # ids, labels and any weights
 _BATCHES_AT_ONCE = 16
@@ -37,7 +36,6 @@ class Backprop(LightningLearner):
 
     tasks = ("click", "ranking")
     distributed = continues = True
-    steps_on_device: Tensor
 
     def __init__(
         self,
@@ -66,9 +64,6 @@ class Backprop(LightningLearner):
         self.automatic_optimization = False
         self.dense = [weights for weights in model.parameters() if weights.requires_grad]
         device = self.runner.strategy.root_device.type
-        # A user's own network may do in Python what a replay would skip.
-        built_in = type(model).__module__.startswith("crossfield.")
-        self.replayed = device == "cuda" and self.runner.world_size == 1 and built_in
         self.bf16 = uses_bf16(str(problem.trainer.get("precision", 32)), model, device == "cpu")
         self.precision = "bf16-mixed" if self.bf16 else "32"
         keep_freed_memory()
@@ -96,7 +91,6 @@ class Backprop(LightningLearner):
         self.smoothing = smoothing.Smoothing(model.layout, counts, smooth) if smooth and model.layout.numeric else None
 
         self.steps = self.averaged_steps = 0
-        self.register_buffer("steps_on_device", torch.zeros(()), persistent=False)
         self.means = nn.ParameterList(nn.Parameter(p.detach().clone(), requires_grad=False) for p in model.parameters())
         # Averaging reads the whole table, so a larger table is read less often, at the same cost for each step.
         self.average_every = max(8, math.ceil(2 * len(penalty) / (self.batch_size * model.layout.fields)))
@@ -121,13 +115,13 @@ class Backprop(LightningLearner):
 
     def _lookup(self, ids: Tensor) -> Tensor:
         ids = ids.to(torch.int32).contiguous()
-        f = self.rows.lookup(self.model.table, ids, self._now(ids)).requires_grad_()
+        f = self.rows.lookup(self.model.table, ids, self.steps).requires_grad_()
         self.looked_up.append((ids, f))
         return f if self.anchor is None else f + self.anchor(ids)
 
     def _lookup_items(self, ids: Tensor) -> Tensor:
         flat = ids.to(torch.int32).flatten().contiguous()
-        rows = self.rows.lookup_items(self.model.table, flat, self._now(ids)).requires_grad_()
+        rows = self.rows.lookup_items(self.model.table, flat, self.steps).requires_grad_()
         self.items_looked_up.append((flat, rows))
         return (rows if self.anchor is None else rows + self.anchor.table[flat]).unflatten(0, ids.shape)
 
@@ -166,8 +160,6 @@ class Backprop(LightningLearner):
     def _ids(self, rows: Batch) -> Tensor:
         """Padded to the longest list of the batch, on any rank."""
         width = int(rows.lengths.max(initial=1))
-        if self.replayed:  # each shape is recorded apart, so keep them few
-            width = 1 << (width - 1).bit_length()
         if self.trainer.world_size > 1 and self.model.layout.multi:
             width = int(self.trainer.strategy.all_gather(torch.tensor(width, device=self.device)).max())
         return torch.from_numpy(self.model.inputs(rows, width)).to(self.device, non_blocking=True)
@@ -175,15 +167,10 @@ class Backprop(LightningLearner):
     def transfer_batch_to_device(self, batch: list[Step], *_: object) -> list[Step]:
         return batch  # it is there already
 
-    def on_train_start(self) -> None:
-        self.replay = Replay(self._step) if self.replayed else None
-
     def training_step(self, batches: list[Step]) -> None:
         model = self.model
         for batch in batches:
-            if not model.table.is_cpu:
-                self.steps_on_device.fill_(self.steps)
-            self.losses.append((self.replay or self._step)(*batch))
+            self.losses.append(self._step(*batch))
             self.steps += 1
             if self.smoothing and self.steps % smoothing.EVERY == 0:
                 self.smoothing(model.table)
@@ -200,14 +187,11 @@ class Backprop(LightningLearner):
         else:
             self.manual_backward(loss)  # DDP averages the dense gradients
         items = self._gradients(self.items_looked_up) if self.items_looked_up else None
-        self.rows.step(self.model.table, *self._gradients(self.looked_up), self._now(ids), items)
+        self.rows.step(self.model.table, *self._gradients(self.looked_up), self.steps, items)
         self.trainer.optimizers[0].step()
         for weights in self.dense:
             weights.grad = None
         return loss.detach()
-
-    def _now(self, ids: Tensor) -> Steps:
-        return self.steps if ids.is_cpu else self.steps_on_device
 
     def _gradients(self, looked_up: list[Lookup]) -> Lookup:
         """The ids and their gradients. Every rank gets those of all ranks, so that the tables stay the same."""

@@ -9,7 +9,7 @@ from torch import Tensor
 class AdamW(torch.optim.Optimizer):
     """Torch's fused AdamW kernel without the checks around it, which take a tenth of a small network's step.
 
-    Only matrices decay. Nothing is read back from a GPU, so a step can be recorded.
+    Only matrices decay.
     """
 
     def __init__(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:

@@ -18,7 +18,6 @@ from crossfield.models.base import pool
 from crossfield.schema import Array, Layout
 
 Lookup = tuple[Tensor, Tensor]  # ids, and their embeddings or the gradient of those
-Steps = int | Tensor  # how many were taken; a tensor off the CPU, where a recorded step must see it change
 
 
 class RowOptimizer(nn.Module):
@@ -37,52 +36,52 @@ class RowOptimizer(nn.Module):
         by_size, threads = np.argsort(layout.sizes)[::-1], torch.get_num_threads()
         self._fields = np.concatenate([by_size[thread::threads] for thread in range(threads)])
 
-    def shrinkage(self, steps: Steps, ids: Tensor | slice = slice(None)) -> Tensor:
+    def shrinkage(self, steps: int, ids: Tensor | slice = slice(None)) -> Tensor:
         """What each stored row must be multiplied by, after `steps` steps."""
         state = self.state[ids]
         return (state[..., DECAY] * (state[..., LAST] - steps)).clamp_(min=-MOST_DECAY).exp_().unsqueeze(-1)
 
-    def lookup(self, table: Tensor, ids: Tensor, steps: Steps) -> Tensor:
+    def lookup(self, table: Tensor, ids: Tensor, steps: int) -> Tensor:
         """Field embeddings [batch, fields, width] after `steps` steps."""
         if not table.is_cpu:
             return self.lookup_with_tensors(table, ids, steps)
         f = torch.empty(len(ids), self.layout.fields, table.shape[1])
         arrays = table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids)
-        run_parallel(row_kernels.lookup, f.numel(), *arrays, int(steps), f.numpy())
+        run_parallel(row_kernels.lookup, f.numel(), *arrays, steps, f.numpy())
         return f
 
-    def lookup_items(self, table: Tensor, ids: Tensor, steps: Steps) -> Tensor:
+    def lookup_items(self, table: Tensor, ids: Tensor, steps: int) -> Tensor:
         """[ids] to [ids, width]."""
         if not table.is_cpu:
             return table[ids] * self.shrinkage(steps, ids)
         rows = torch.empty(len(ids), table.shape[1])
         arrays = table.numpy(), self.state.numpy(), ids.numpy().reshape(-1, 1), np.arange(2)
-        run_parallel(row_kernels.lookup, rows.numel(), *arrays, int(steps), rows.unsqueeze(1).numpy())
+        run_parallel(row_kernels.lookup, rows.numel(), *arrays, steps, rows.unsqueeze(1).numpy())
         return rows
 
-    def step(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: Steps, items: Lookup | None = None) -> None:
+    def step(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: int, items: Lookup | None = None) -> None:
         """Takes step number `steps + 1`, given the gradient of what `lookup` returned, and that of any more `items`."""
         if not table.is_cpu:
             return self.step_with_tensors(table, ids, gradient, steps, items)
         arrays = table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), gradient.contiguous().numpy()
         fields = self._fields if items is None else self._fields[self._fields != self.layout.item]
-        run_parallel(row_kernels.step, gradient.numel(), *arrays, fields, self._position, int(steps), self.lr)
+        run_parallel(row_kernels.step, gradient.numel(), *arrays, fields, self._position, steps, self.lr)
         if items is not None:  # they share the item field's rows, so all their gradients make one step
             ids, gradient = (
                 torch.cat([own[:, self.layout.item], more]).unsqueeze(1)
                 for own, more in zip((ids, gradient), items, strict=True)
             )
             arrays = table.numpy(), self.state.numpy(), ids.numpy(), np.arange(2), gradient.numpy()
-            run_parallel(row_kernels.step, 0, *arrays, np.arange(1), self._position, int(steps), self.lr)  # one field
+            run_parallel(row_kernels.step, 0, *arrays, np.arange(1), self._position, steps, self.lr)  # one field
 
     def _starts(self, ids: Tensor) -> Array:
         return np.array(self.layout.slot_starts(ids.shape[1]))
 
-    def lookup_with_tensors(self, table: Tensor, ids: Tensor, steps: Steps) -> Tensor:
+    def lookup_with_tensors(self, table: Tensor, ids: Tensor, steps: int) -> Tensor:
         return pool(table[ids] * self.shrinkage(steps, ids), ids, self.layout)
 
     def step_with_tensors(
-        self, table: Tensor, ids: Tensor, gradient: Tensor, steps: Steps, items: Lookup | None = None
+        self, table: Tensor, ids: Tensor, gradient: Tensor, steps: int, items: Lookup | None = None
     ) -> None:
         single, multi = self.layout.single, self.layout.multi
         if multi:  # padding repeats its field's first value, with no gradient
