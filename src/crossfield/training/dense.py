@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import nn
 
 
 class AdamW(torch.optim.Optimizer):
@@ -12,7 +12,7 @@ class AdamW(torch.optim.Optimizer):
     Only matrices decay.
     """
 
-    def __init__(self, weights: list[Tensor], lr: float, weight_decay: float) -> None:
+    def __init__(self, weights: list[nn.Parameter], lr: float, weight_decay: float) -> None:
         groups = [
             {"params": [p for p in weights if p.ndim > 1], "weight_decay": weight_decay},
             {"params": [p for p in weights if p.ndim <= 1], "weight_decay": 0.0},
