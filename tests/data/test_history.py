@@ -150,7 +150,7 @@ def test_a_served_row_sees_only_what_came_strictly_before(timed):
 def test_recommend_scores_as_predict_does_and_leaves_out_the_history(timed, context):
     later = tied_log(40, seed=2).with_columns(pl.col("time") + 20 * HOUR, user=pl.lit("new"))[:5]
     context = context | {"device": "desk"}
-    found = timed.model.recommend(["new"], k=20, context=context, history=later)
+    found = timed.model.recommend(["new"], k=20, context=context, history=later, keep_seen=False)
     assert set(found["item"]) == {str(n + 1) for n in range(15)} - set(later["item"])
     pairs = found.select("user", "item", **{name: pl.lit(value) for name, value in context.items()})
     assert_allclose(found["click_probability"], timed.model.predict(pairs, history=later)["click_probability"], 1e-6)

@@ -52,9 +52,9 @@ def test_ranking_metrics():
     rng = np.random.default_rng(0)
     scores, wanted = rng.random((30, 200)), rng.random((30, 200)) < rng.uniform(0.02, 0.1, (30, 1))
     wanted[:, 0] = True
-    ranks, ideal = (-scores).argsort().argsort() + 1.0, wanted.cumsum(1) * wanted * 1.0
-    ranks[ranks > 5], ideal[ideal > 5] = np.inf, np.inf
-    found = RANKING.figures(Outcomes(ideal.ravel(), user=np.arange(30).repeat(200)), ranks.ravel())
+    ranks = (-scores).argsort().argsort() + 1.0
+    ranks[ranks > 5] = np.inf
+    found = RANKING.figures(Outcomes(5 * wanted.ravel(), user=np.arange(30).repeat(200)), ranks.ravel())
     assert found["ndcg"] == pytest.approx(sk.ndcg_score(wanted, scores, k=5))
     assert found["recall"] == pytest.approx(sk.recall_score(wanted, ranks <= 5, average="samples"))
 

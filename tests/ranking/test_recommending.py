@@ -207,3 +207,9 @@ def test_promotion_refuses_a_worse_ranker_and_rows_that_match_nothing(runs):
     models = [("newcomer", replace(ranker, outputs=ranking_outputs([-1.0]))), ("champion", ranker)]
     with pytest.raises(CrossfieldError, match="recommends worse"):
         _require_no_worse([(name, replace(lr, ranker=own)) for name, own in models], labelled[1890:], None, options)
+
+
+def test_a_slice_of_the_rows_has_an_ideal_list_of_its_own(runs):
+    model, rows = runs["next_item"].model, VALID.with_columns(half=pl.int_range(pl.len()) % 2)
+    found = crossfield.evaluate(model, rows, by="half")["ndcg_at_10"][1]
+    assert found == pytest.approx(plain_figures(model.recommend(), rows.filter(half=1))["ndcg"])

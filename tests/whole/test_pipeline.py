@@ -91,7 +91,7 @@ def test_experiments_and_the_tuning_stage(project):
     assert '"dim": 6' in json.dumps(json.loads(run("dvc", "exp", "show", "--json", cwd=project)))
     header = run("dvc", "exp", "show", "--csv", cwd=project).splitlines()[0].partition(",winner,")[0]
     figures = header.partition(",Created,")[2].removeprefix("parent,").split(",")
-    assert figures[0] == "valid_auc" and sorted(figures[1:]) == ["valid.fm", "valid.fnn", "valid.ipnn"]
+    assert figures[0] == "valid_auc" and sorted(figures[1:]) == ["valid.fm", "valid.fnn", "valid.ipnn", "valid_ndcg"]
     runs = mlflow_runs(project)
     best = next(r for r in runs if r.data.tags["kind"] == "sweep").data.tags["best.model.solver.l2"]
     assert (

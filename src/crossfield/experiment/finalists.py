@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from crossfield.evaluation.entry import STALE, Entry
+from crossfield.evaluation.leaderboard import Contest
 from crossfield.experiment import comparison, entries
 from crossfield.experiment.ranking_blend import RankingBlend
 from crossfield.experiment.record import RunFolder, model_facts
@@ -12,6 +13,7 @@ from crossfield.serving.model import Model
 from crossfield.serving.rankers import ranks_by_events
 from crossfield.settings.run import Evaluation, Lists
 from crossfield.system.workspace import Workspace
+from crossfield.tasks.known import Outputs, task_of
 
 Refit = Callable[[RunFolder], Model | str]  # a run's model trained again on all rows, or why that failed
 
@@ -57,12 +59,17 @@ class Finalists:
             self.board.shares = self.ranking_blend.shares
 
     def runs_in(self, entry: Entry) -> list[RunFolder]:
-        """The runs that a blend is made of, or a model's best seed."""
+        """The runs that a blend is made of; or a model's best seed, and that of each winner of a task that it lacks."""
         if entry.kind == "blend":
             blend = self.board.blend
             return [run for member in blend.members for run in self.runs[member]] if blend else [*self.rankers.values()]
-        metric = self.board.metric
-        return [max(self.runs[entry], key=lambda run: metric.sign * run.record.metrics["valid"].get(metric.name, 0))]
+        return [
+            max(self.runs[own], key=lambda run: metric.sign * run.record.metrics["valid"].get(metric.name, 0))
+            for own, metric in [(entry, self.board.metric), *((c.winner, c.metric) for c in self._beside(entry))]
+        ]
+
+    def _beside(self, entry: Entry) -> list[Contest]:
+        return [contest for contest in self.board.contests if not entry.predicts(task_of(contest.metric))]
 
     def scored_model(self, entry: Entry) -> Model:
         model = self._assemble(entry, [self.models[run] for run in self.runs_in(entry)])
@@ -76,7 +83,12 @@ class Finalists:
         if entry.kind == "blend" and self.ranking_blend:
             return self.ranking_blend.model(dict(zip(self.rankers, parts, strict=True)))
         blend = self.board.blend if entry.kind == "blend" else None
-        outputs = blend.outputs_over_seeds() if blend else self.models[self.runs_in(entry)[0]].outputs
+        outputs = blend.outputs_over_seeds() if blend else Outputs()
+        for member, run in enumerate([] if blend else self.runs_in(entry)):
+            for task, line in self.models[run].outputs.items():
+                outputs.setdefault(
+                    task, replace(line, weights=[line.weights[0] * (n == member) for n in range(len(parts))])
+                )
         widest = max(parts, key=lambda part: len(part.encoder.fields))
         return replace(widest, name=entry.name, members=[part.members[0] for part in parts], outputs=outputs)
 
@@ -85,13 +97,15 @@ class Finalists:
         winner, model = self.board.winner, self.scored_model(self.board.winner)
         facts = model.facts | {"made_of": [run.record.run_name for run in self.runs_in(winner)]}
         parts = [refit(run) for run in self.runs_in(winner)] if refit else []
+        name = winner.name + "".join(
+            f", with {c.winner.name} for {task_of(c.metric).name}s," for c in self._beside(winner)
+        )
         failures = [part for part in parts if isinstance(part, str)]
         if failures or not parts:
             why = f"a refit of {failures[0]}" if failures else "champion.refit is off."
-            return replace(model, facts=facts), f"{winner.name} as it was scored, since {why}"
+            return replace(model, facts=facts), f"{name} as it was scored, since {why}"
         model = self._assemble(winner, [part for part in parts if isinstance(part, Model)])
         assert model.trained is not None
         period = f" ({model.trained.period})" if model.trained.period else ""
-        return replace(
-            model, facts=facts | {"refitted": True}
-        ), f"{winner.name} refitted on {model.trained.rows:,} rows{period}."
+        what = f"{name} refitted on {model.trained.rows:,} rows{period}."
+        return replace(model, facts=facts | {"refitted": True}), what

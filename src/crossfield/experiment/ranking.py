@@ -61,7 +61,7 @@ class RankingFitting(Fitting):
                 f"{self.run.model['name']} needs validation rows in which a user with earlier events picks a known item"
                 f"{'' if catalogue.repeats else ' that is new to them'}; see data.split and data.repeats."
             )
-        return held_out, rows.with_columns(ideal_rank=held_out.ideal_ranks)
+        return held_out, rows.with_columns(wanted_within=held_out.wanted_within)
 
     def validate(self, snapshot: Scorer) -> tuple[float, Figures]:
         if not all(tensor.isfinite().all() for tensor in snapshot.state_dict().values()):
@@ -80,5 +80,5 @@ class RankingFitting(Fitting):
             )
             lists = {f"{name}_rank": own for name, own in held_out.baseline_lists(model).items()}
             ranks = {name: held_out.ranks(own) for name, own in (lists | {"rank": held_out.lists(model)}).items()}
-            found[part] = rows.with_columns(ideal_rank=held_out.ideal_ranks, **ranks)
+            found[part] = rows.with_columns(wanted_within=held_out.wanted_within, **ranks)
         return found

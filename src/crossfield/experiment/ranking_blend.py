@@ -14,7 +14,7 @@ from crossfield.serving.rankers import catalogue_scores, fill_scores, log_of, un
 from crossfield.serving.ranking import OWN_HALF_LIFE, HeldOut, ranking_outputs
 from crossfield.serving.top_k import best_items, excluded
 from crossfield.settings.run import Lists
-from crossfield.tasks.ranking import discount
+from crossfield.tasks.ranking import discount, ideal_gain
 
 NAME = "ranking_blend"
 _DEPTH = 3  # times k: how far down the lists the weights are judged, which is less noisy than the top k alone
@@ -79,8 +79,8 @@ class _Contests:
 
     def __init__(self, members: list[Member], valid: HeldOut) -> None:
         self.depth, log, events = _DEPTH * valid.k, valid.log, valid.events
-        place, item, ideal = valid.wanted.select("place", "item", "ideal").to_numpy().T
-        best_gains = np.bincount(place, discount(ideal) * (ideal <= valid.k))
+        place, item = valid.wanted.select("place", "item").to_numpy().T
+        best_gains = ideal_gain(np.bincount(place), valid.k)
         users, leads, tops = [], [], []
         for block in user_blocks(len(valid), log.catalogue, len(members)):
             scores, left_out = (

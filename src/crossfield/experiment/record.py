@@ -14,7 +14,7 @@ from crossfield.system import files
 
 LEFT_OUT = "left_out.txt"  # in place of runs: why a model has none
 TRUTH = ("row_id", "label", "rating", "weight", "time", "group", "user", "item", "bias_label", "bias_rating")
-RANKING_TRUTH = ("ideal_rank", "popularity_rank", "recent_popularity_rank", "own_items_rank")
+RANKING_TRUTH = ("wanted_within", "popularity_rank", "recent_popularity_rank", "own_items_rank")
 
 
 class RunRecord(BaseModel):

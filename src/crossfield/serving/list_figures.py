@@ -40,7 +40,7 @@ def _is_in_history(scored: LabelledRows) -> bool:
 
 
 def with_ranks(scored: LabelledRows, options: Evaluation) -> tuple[pl.DataFrame, dict[str, float]]:
-    """The rows with their ranks and ideal ranks, and the figures of the model and of popularity."""
+    """The rows with their ranks and what was wanted, and the figures of the model and of popularity."""
     model = scored.model.ranker or scored.model
     assert model.catalogue is not None
     items, users = model.catalogue.items.height, options.ranking_users
@@ -49,7 +49,7 @@ def with_ranks(scored: LabelledRows, options: Evaluation) -> tuple[pl.DataFrame,
     if held_out.wanted.is_empty():
         require(RANKING not in scored.model.outputs, "No known user has a new item of the catalogue in these rows.")
         return scored.rows, {}
-    rows, figures = scored.rows.with_columns(ideal_rank=held_out.ideal_ranks), dict[str, float]()
+    rows, figures = scored.rows.with_columns(wanted_within=held_out.wanted_within), dict[str, float]()
     counted = held_out.wanted["place"].unique().to_numpy()
     for prefix, lists in {"": (own := held_out.lists(model)), "popularity_": held_out.popular_lists()}.items():
         found = at_k(RANKING.figures(RANKING.outcomes(rows), held_out.ranks(lists)), options.k)
@@ -64,4 +64,4 @@ def with_shared_ranks(scored: LabelledRows, options: Evaluation) -> pl.DataFrame
     assert model.catalogue is not None
     require(not (reason := why_no_lists(scored, options)), f"{model.name} cannot be judged on these rows: {reason}.")
     held_out = HeldOut(model.catalogue, scored.rows, None, options.k, options.ranking_users, "all")
-    return scored.rows.with_columns(ideal_rank=held_out.ideal_ranks, rank=held_out.ranks(held_out.lists(model)))
+    return scored.rows.with_columns(wanted_within=held_out.wanted_within, rank=held_out.ranks(held_out.lists(model)))

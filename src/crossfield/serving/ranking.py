@@ -72,7 +72,7 @@ class HeldOut:
         if whom != "all":
             keys = self._keys(wanted["place"].to_numpy(), wanted["item"].to_numpy())
             wanted = wanted.filter(~np.isin(keys, self._keys(*excluded(self.exclusions, np.arange(len(self))))))
-        self.wanted = wanted.select("row", "place", "item", ideal=pl.int_range(1, pl.len() + 1).over("place"))
+        self.wanted = wanted.select("row", "place", "item")
 
     def __len__(self) -> int:
         """How many users are ranked for."""
@@ -82,10 +82,10 @@ class HeldOut:
         return places.astype(np.int64) * self.catalogue.items.height + items
 
     @property
-    def ideal_ranks(self) -> Array:
-        ranks, ideal = np.zeros(self.rows, np.float32), self.wanted["ideal"].to_numpy()
-        ranks[self.wanted["row"]] = np.where(ideal <= self.k, ideal, np.inf)
-        return ranks
+    def wanted_within(self) -> Array:
+        within = np.zeros(self.rows, np.int32)
+        within[self.wanted["row"]] = self.k
+        return within
 
     def ranks(self, lists: Array) -> Array:
         """Each row's, given each user's items [users, k]."""

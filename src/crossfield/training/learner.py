@@ -76,14 +76,14 @@ class Learner:
         """Whether this process is the one that writes, of those that train together."""
         return True
 
-    def fit(self, on_start: Callable[[], None], after_epoch: Callable[[float], bool]) -> None:
+    def fit(self, on_start: Callable[[], None], after_epoch: Callable[[float | None], bool]) -> None:
         """Trains until `after_epoch`, which takes the epoch's mean loss, returns True."""
         on_start()
         while not after_epoch(self.train_epoch()):
             pass
 
-    def train_epoch(self) -> float:
-        """Trains epoch `self.epoch`, and returns its mean loss."""
+    def train_epoch(self) -> float | None:
+        """Trains epoch `self.epoch`, and returns its mean loss if it has one."""
         raise NotImplementedError
 
     def snapshot(self) -> Scorer:

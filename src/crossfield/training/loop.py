@@ -73,12 +73,12 @@ class Loop:
         self.saved_at = self.spoke_at = time.perf_counter()
         self.started_at = self.saved_at - self.progress.seconds
 
-    def _after_epoch(self, loss: float) -> bool:
+    def _after_epoch(self, loss: float | None) -> bool:
         learner, progress, stepped = self.learner, self.progress, time.perf_counter() - self.started_at
         snapshot = learner.snapshot()
         learner.epoch += 1
-        value, figures = self._validate(snapshot, loss)
-        progress.history.append({"train_loss": loss, **figures})
+        value, figures = self._validate(snapshot, loss or 0)
+        progress.history.append(figures if loss is None else {"train_loss": loss, **figures})
         if value - progress.best_value > _TRIFLE * abs(value):
             progress.gained_epoch = learner.epoch
         state = None

@@ -98,7 +98,7 @@ class ItemRidge(Learner):
         """What a pair adds to G and to C, by the events from its source to its target, from -reach to reach."""
         raise NotImplementedError
 
-    def train_epoch(self) -> float:
+    def train_epoch(self) -> None:
         pairs = _Pairs(self.events(), self.user_power)
         in_gram, in_cross = (weights.astype(np.float32) for weights in self.gap_weights())
         usual = np.clip(np.count_nonzero(pairs.counts >= _WELL_USED), _FEWEST_SOLVED, _MOST_SOLVED)
@@ -118,7 +118,6 @@ class ItemRidge(Learner):
         if self.zero_diagonal:
             values[columns == np.arange(solved, len(pairs.codes))[:, None]] = 0
         self._store([head, (columns, values)], pairs.codes)
-        return 0.0
 
     def _solved_rows(self, pairs: _Pairs, inverse: Tensor, in_cross: Array) -> tuple[Array, Array]:
         """The columns and values of the largest weights in each row of `inverse @ C`."""
