@@ -49,6 +49,7 @@ class _Packing:
         self.outputs, self.columns, self.size = int(widths[-1]), int(padded.sum()), int(starts[-1] + padded.sum())
         firsts, steps = [*cuts[:-1], *starts[2:-1]], [*padded[:1].repeat(parts), *padded[1:-1]]
         # The shape of each, then its offset and strides in bytes.
+        self.places: list[tuple[Any, int, Any]]
         self.places = [(tuple(s), 4 * int(n), (4 * int(by), 4)) for s, n, by in zip(shapes, firsts, steps, strict=True)]
         self.places += [
             ((int(s),), 4 * int(n), (4,)) for s, n in zip(widths[1:], starts[-1] + columns[1:], strict=True)
