@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_matrix
 
@@ -111,7 +110,9 @@ def test_ials_is_hu_koren_and_volinsky(dim):
     penalty = sum((2 + 0.1 * (x > 0).sum(1)) @ (v**2).sum(1) for x, v in ((X, users), (X.T, items)))
     loss = ((1 + 4 * X) * ((X > 0) - users @ items.T) ** 2).sum() + penalty
     assert learner.epoch_loss() == pytest.approx(loss / len(USER), rel=1e-4)
-    assert torch.isfinite(model.gram).all()
+    best, values = model.best_items(LOG, np.searchsorted(USER, np.arange(USERS + 1)), ITEM.astype(np.int32), 5)
+    unseen = np.where(X > 0, -np.inf, scores(model))
+    assert (best == np.argsort(-unseen, kind="stable")[:, :5]).all() and (values == -np.sort(-unseen)[:, :5]).all()
 
 
 def test_events_of_one_item_add_up_as_plays_do_and_known_events_are_not_added_twice():

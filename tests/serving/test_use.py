@@ -115,7 +115,7 @@ def test_unseen_ids_fall_back_to_the_biases(als):
 
 def test_best_items_is_a_stable_sort():
     merit = np.random.default_rng(0).integers(50, size=(20, 333)).astype(np.float32)
-    best = best_items(merit, (np.zeros(330, int), np.arange(330)), k=7)
+    best, _ = best_items(merit, (np.zeros(330, int), np.arange(330)), k=7)
     np.testing.assert_array_equal(best[1:], np.argsort(-merit, kind="stable")[1:, :7])
     assert sorted(best[0, :3]) == [330, 331, 332] and (best[0, 3:] == -1).all()
 

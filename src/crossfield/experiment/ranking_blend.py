@@ -88,7 +88,7 @@ class _Contests:
                 excluded(valid.exclusions, block),
             )
             lists = [
-                best_items(fill_scores([m], [1.0], events[block], log, own), left_out, self.depth)
+                best_items(fill_scores([m], [1.0], events[block], log, own), left_out, self.depth)[0]
                 for m, own in zip(members, scores, strict=True)
             ]
             listed = np.sort(np.concatenate(lists, axis=1))

@@ -1,15 +1,21 @@
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from crossfield.data.interactions import Interactions
 from crossfield.errors import require
 from crossfield.kernels.als import balanced_runs, solve_rows
 from crossfield.kernels.threads import in_threads
+from crossfield.kernels.top_k import PANEL, TOGETHER, empty_lists, select_products, write_products
 from crossfield.models.ranker import Ranker
 from crossfield.schema import Array, Layout
+
+_USERS_PER_TASK = 128
 
 
 @dataclass(frozen=True)
@@ -42,14 +48,13 @@ class IALS(Ranker):
     """
 
     vectors: Tensor
-    gram: Tensor
 
     def __init__(self, layout: Layout, *, dim: int, alpha: float, prior: float, l2: float) -> None:
         super().__init__(layout)
         require(min(dim, alpha, prior) > 0 <= l2, "model.dim, alpha and prior must be above 0, and l2 not below it.")
         self.alpha, self.prior, self.l2 = alpha, prior, l2
         self.register_buffer("vectors", torch.empty(0, dim))
-        self.register_buffer("gram", torch.empty(dim, dim))
+        self.gram = torch.empty(dim, dim)
 
     def regressions(self, starts: Array, others: Array, strengths: Array) -> Regressions:
         """The Gram matrix of all rows stands for a confidence of 1 everywhere, so only the excess is summed."""
@@ -57,10 +62,40 @@ class IALS(Ranker):
         penalties = self.prior + self.l2 * np.diff(starts)[:, None]
         return Regressions(starts, others, np.sqrt(excess), 1 + 1 / excess, penalties.astype(float))
 
-    def add_scores(self, events: Interactions, log: Interactions, weight: float, out: Array, kept: int = 1) -> None:
-        own, users = events.distinct(), torch.zeros(len(events), len(self.gram))
-        self.regressions(own.starts, own.items, own.strengths).solve(self.vectors, self.gram, users)
-        torch.from_numpy(out).addmm_(users, self.vectors.T, beta=kept, alpha=weight)
+    def hold(self, vectors: Tensor) -> None:
+        """Takes the items' vectors."""
+        padded = functional.pad(vectors, (0, 0, 0, -len(vectors) % PANEL))
+        self.vectors, self.gram = vectors, vectors.T @ vectors
+        self._panels = padded.unflatten(0, (-1, PANEL)).transpose(1, 2).contiguous().numpy()
+
+    def load_state_dict(self, state: Mapping[str, Tensor], *args: Any, **options: Any) -> None:  # type: ignore[override]
+        self.hold(state["vectors"])
+
+    def add_scores(self, events: Interactions, log: Interactions, weight: float, out: Array, add: bool = True) -> None:
+        users = np.float32(weight) * self._users(events)
+        in_threads(lambda some: write_products(users[some.start :], self._panels, add, out[some]), _tasks(len(out)))
 
     def write_scores(self, events: Interactions, log: Interactions, weight: float, out: Array) -> None:
-        self.add_scores(events, log, weight, out, kept=0)
+        self.add_scores(events, log, weight, out, add=False)
+
+    def best_items(self, events: Interactions, starts: Array, left_out: Array, k: int) -> tuple[Array, Array]:
+        """Each user's items and their scores, less their sorted `left_out[starts[u] : starts[u + 1]]`."""
+        users, items = self._users(events), len(self.vectors)
+        best, values = empty_lists(len(events), min(k, items))
+
+        def fill(some: slice) -> None:
+            own = users[some.start :]
+            select_products(own, self._panels, items, starts[some.start :], left_out, best[some], values[some])
+
+        in_threads(fill, _tasks(len(events)))
+        return best, values
+
+    def _users(self, events: Interactions) -> Array:
+        """Their vectors, and zeros to fill the last group."""
+        own, users = events.distinct(), torch.zeros(len(events) + TOGETHER, len(self.gram))
+        self.regressions(own.starts, own.items, own.strengths).solve(self.vectors, self.gram, users)
+        return users.numpy()
+
+
+def _tasks(users: int) -> list[slice]:
+    return [slice(first, first + _USERS_PER_TASK) for first in range(0, users, _USERS_PER_TASK)]

@@ -17,7 +17,7 @@ from crossfield.schema import Array
 from crossfield.serving.predictor import Predictor, report_unseen
 from crossfield.serving.rankers import UNKNOWN, catalogue_scores, log_of, scores_of_pairs
 from crossfield.serving.sides import Sides, taken
-from crossfield.serving.top_k import LeftOut, best_items, excluded, pair_scores, ranking_scores
+from crossfield.serving.top_k import LeftOut, best_items, catalogue_lists, excluded, pair_scores, ranking_scores
 from crossfield.system.console import say
 from crossfield.tasks.ranking import RANKING
 
@@ -42,7 +42,9 @@ class Request:
     def _by_prediction(self, model: Predictor) -> Iterator[pl.DataFrame]:
         sides = Sides(model.encoder, self.users, self.items)
         for block, scores in pair_scores(model.members, sides):
-            row, rank, item = self._best(ranking_scores(model, scores), block)
+            row, rank, item = _picks(
+                best_items(ranking_scores(model, scores), excluded(self.exclusions, block), self.k)[0]
+            )
             predicted = model.outputs(np.stack([scores[member][row, item] for member in model.members], axis=1))
             yield self._listed(block[row], rank, item, predicted)
         if sides.unseen.total():
@@ -51,13 +53,10 @@ class Request:
     def _by_ranker(self, ranker: Predictor) -> Iterator[pl.DataFrame]:
         catalogue, waiting = ranker.catalogue, []
         assert catalogue is not None
-        users, codes = catalogue.find_users(self.users.to_series()), catalogue.find_items(self.items.to_series())
-        log = log_of(catalogue)
-        whole = len(codes) == log.catalogue and np.array_equal(codes, np.arange(len(codes)))
-        for block, scores in catalogue_scores(ranker, users, log, log):
-            scores = scores if whole else np.where(codes < 0, UNKNOWN, scores[:, codes])
-            row, rank, item = self._best(scores, block)
-            waiting.append((block[row], rank, item, scores[row, item]))
+        users, log = catalogue.find_users(self.users.to_series()), log_of(catalogue)
+        for block, best, values in self._ranked(ranker, users, catalogue.find_items(self.items.to_series())):
+            row, rank, item = _picks(best)
+            waiting.append((block[row], rank, item, values[row, rank - 1]))
             if len(waiting) * len(block) * self.k >= CHUNK_ROWS or block[-1] == len(users) - 1:
                 user, rank, item, score = map(np.concatenate, zip(*waiting, strict=True))
                 predicted, waiting = {RANKING.output: score.astype(float)}, []
@@ -69,11 +68,15 @@ class Request:
         if idle := np.count_nonzero((users < 0) | (log.starts[users] == log.starts[users + 1])):
             say(f"Users with no events, who get what is popular now: {idle:,}.")
 
-    def _best(self, scores: Array, block: Array) -> tuple[Array, Array, Array]:
-        """Each pick's row of `scores`, its rank and its item."""
-        best = best_items(scores, excluded(self.exclusions, block), self.k)
-        row, place = np.nonzero(best >= 0)
-        return row, place + 1, best[row, place]
+    def _ranked(self, ranker: Predictor, users: Array, items: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Each block of users with their best items and scores, given the ranker's codes."""
+        log = log_of(ranker.catalogue)
+        if len(items) == log.catalogue and np.array_equal(items, np.arange(len(items))):
+            yield from catalogue_lists(ranker, users, log, log, self.exclusions, self.k)
+            return
+        for block, scores in catalogue_scores(ranker, users, log, log):
+            offered = np.where(items < 0, UNKNOWN, scores.take(items, axis=1))
+            yield block, *best_items(offered, excluded(self.exclusions, block), self.k)
 
     def _listed(self, user: Array, rank: Array, item: Array, predicted: dict[str, Array]) -> pl.DataFrame:
         columns = [taken(self.users.to_series(), user), pl.Series("rank", rank), taken(self.items.to_series(), item)]
@@ -123,3 +126,9 @@ class Request:
         seen = dict(zip(("user", "item"), excluded(self.exclusions, np.arange(len(users))), strict=True))
         places = places.select(pl.col("row", "user", "item").cast(pl.Int64))
         return places.join(pl.DataFrame(seen).cast(pl.Int64), on=["user", "item"], how="anti").sort("row", "user")
+
+
+def _picks(best: Array) -> tuple[Array, Array, Array]:
+    """Each listed item's row, its rank and the item."""
+    row, place = np.nonzero(best >= 0)
+    return row, place + 1, best[row, place]

@@ -12,9 +12,9 @@ from crossfield.data.interactions import Interactions
 from crossfield.models.popularity import OwnItems, Popularity
 from crossfield.schema import Array
 from crossfield.serving.predictor import Predictor
-from crossfield.serving.rankers import catalogue_scores, log_of, ranks_by_events, untrained, user_blocks
+from crossfield.serving.rankers import log_of, ranks_by_events, untrained, user_blocks
 from crossfield.serving.sides import Sides
-from crossfield.serving.top_k import LeftOut, best_items, excluded, pair_scores, ranking_scores
+from crossfield.serving.top_k import LeftOut, best_items, catalogue_lists, excluded, pair_scores, ranking_scores
 from crossfield.tasks.calibration import Calibration
 from crossfield.tasks.known import Outputs
 from crossfield.tasks.ranking import RANKING
@@ -111,13 +111,13 @@ class HeldOut:
         )
 
     def best(self, scores: Array, block: Array) -> Array:
-        return best_items(scores, excluded(self.exclusions, block), self.k)
+        return best_items(scores, excluded(self.exclusions, block), self.k)[0]
 
     def lists(self, model: Predictor) -> Array:
         """[users, k], padded with -1. The model's catalogue numbers the items as this one does."""
         if ranks_by_events(model):
-            blocks = catalogue_scores(model, np.arange(len(self)), self.events, self.log)
-            return np.concatenate([self._no_lists(), *(self.best(scores, block) for block, scores in blocks)])
+            blocks = catalogue_lists(model, np.arange(len(self)), self.events, self.log, self.exclusions, self.k)
+            return np.concatenate([self._no_lists(), *(best for _, best, _ in blocks)])
         lists, known = self.popular_lists(), np.flatnonzero(self.codes >= 0)
         if len(known):
             sides = Sides(model.encoder, self.catalogue.users[self.codes[known]], self.catalogue.items)

@@ -4,18 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from crossfield.data.catalogue import Seen
+from crossfield.data.interactions import Interactions
 from crossfield.kernels.threads import in_threads, match_torch_threads
+from crossfield.kernels.top_k import empty_lists, select
+from crossfield.models.ials import IALS
 from crossfield.schema import Array
 from crossfield.serving.member import Member
 from crossfield.serving.predictor import Predictor
-from crossfield.serving.rankers import user_blocks
+from crossfield.serving.rankers import catalogue_scores, user_blocks
 from crossfield.serving.sides import Sides
+from crossfield.tasks.ranking import RANKING
 
 _ENCODED_PAIRS = 1 << 16
-_STRIDE, _SCORES_PER_TASK = 64, 1 << 19
+_SCORES_PER_TASK, _FACTORIZED_USERS = 1 << 19, 4096
 
 
 @dataclass(frozen=True)
@@ -68,29 +71,31 @@ def ranking_scores(model: Predictor, scores: dict[Member, Array]) -> Array:
     return np.sum([np.float32(weight) * own for weight, own in terms], axis=0)
 
 
-def best_items(scores: Array, left_out: tuple[Array, Array], k: int) -> Array:
-    """[users, k], padded with -1. Of equal items, the earlier comes first. It overwrites the scores left out."""
+def best_items(scores: Array, left_out: tuple[Array, Array], k: int) -> tuple[Array, Array]:
+    """The items [users, k], padded with -1, and their scores. It overwrites the scores left out."""
     scores[left_out] = -np.inf
-    best = np.full((len(scores), min(k, scores.shape[1])), -1, np.int64)
-    values, step = np.full(best.shape, -np.inf, np.float32), _SCORES_PER_TASK // scores.shape[1] + 1
-    in_threads(
-        lambda n: _select(scores[n : n + step], best[n : n + step], values[n : n + step]), range(0, len(scores), step)
-    )
-    return best
+    (best, values), step = empty_lists(len(scores), min(k, scores.shape[1])), _SCORES_PER_TASK // scores.shape[1] + 1
+    tasks = [slice(first, first + step) for first in range(0, len(scores), step)]
+    in_threads(lambda some: select(scores[some], best[some], values[some]), tasks)
+    return best, values
 
 
-@njit(cache=True, nogil=True)
-def _select(scores: Array, best: Array, values: Array) -> None:
-    last = best.shape[1] - 1
-    for user in range(len(scores)):
-        for start in range(0, scores.shape[1], _STRIDE):
-            run, floor, better = scores[user, start : start + _STRIDE], values[user, last], False
-            for n in range(len(run)):  # branch-free, so that it vectorises; most runs hold nothing better
-                better |= run[n] > floor
-            for n in range(len(run) if better else 0):
-                if run[n] > values[user, last]:
-                    place = last
-                    while place > 0 and values[user, place - 1] < run[n]:
-                        values[user, place], best[user, place] = values[user, place - 1], best[user, place - 1]
-                        place -= 1
-                    values[user, place], best[user, place] = run[n], start + n
+def catalogue_lists(
+    model: Predictor, users: Array, events: Interactions, log: Interactions, exclusions: Sequence[LeftOut], k: int
+) -> Iterator[tuple[Array, Array, Array]]:
+    """`best_items` of `catalogue_scores`, after each block. A lone factorization never writes its scores out."""
+    ranker, weights = model.members[0].scorer, model.outputs[RANKING].weights
+    if not isinstance(ranker, IALS) or weights != [1]:
+        for block, scores in catalogue_scores(model, users, events, log):
+            yield block, *best_items(scores, excluded(exclusions, block), k)
+        return
+    for first in range(0, len(users), _FACTORIZED_USERS):
+        block = np.arange(first, min(first + _FACTORIZED_USERS, len(users)))
+        own, left_out = events[users[block]], Seen.from_pairs(*excluded(exclusions, block), len(block))
+        best, values = ranker.best_items(own, left_out.starts, left_out.items, k)
+        for idle in user_blocks(np.count_nonzero(own.counts == 0), log.catalogue):
+            rows = np.flatnonzero(own.counts == 0)[idle]
+            best[rows], values[rows] = best_items(
+                np.tile(log.recent_popularity, (len(rows), 1)), left_out.pairs(rows), k
+            )
+        yield block, best, values

@@ -53,4 +53,4 @@ class ImplicitALS(LightningLearner):
         return float(self.loss)
 
     def export(self, model: IALS) -> None:
-        model.vectors, model.gram = self.vectors, self.vectors.T @ self.vectors
+        model.hold(self.vectors)
