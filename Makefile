@@ -27,6 +27,10 @@ test-all: test
 
 bench: $(VENV)/.installed .venv-peers/.installed
 	python bench/run.py $(if $(LIBMF),--libmf $(LIBMF))
+	python bench/ranking.py
+	python bench/waiting.py --large
+	python bench/latency.py
+	python bench/history.py
 	python bench/tour.py
 
 .venv-peers/.installed: bench/peers/requirements.txt

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import HERE, WORK, call, last_line, made, shown
+from harness import WORK, call, last_line, made, peer, shown
 from peers import lists
 from peers.common import peak_mib
 
@@ -66,10 +66,8 @@ def main() -> None:
     call("dvc", "repro", cwd=project)
     print(f"dvc repro, with no refit: {time.perf_counter() - start:.0f} s")
 
-    peer = last_line(
-        call(HERE.parent / ".venv-peers/bin/python", HERE / "peers/implicit_als.py", data / "train.parquet", out)
-    )
-    rows = [("implicit", peer["fit_seconds"], ndcg(out, data), peer)]
+    theirs = peer("implicit_als", data / "train.parquet", out)
+    rows = [("implicit", theirs["fit_seconds"], ndcg(out, data), theirs)]
     trained = pl.read_csv(project / "build/report/leaderboard.csv").select("model", "train_seconds")
     seconds = dict(trained.rows())
     seconds["champion"] = seconds[json.loads((project / "build/champion/model.json").read_text())["name"]]

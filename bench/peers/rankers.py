@@ -35,8 +35,8 @@ def ease(x: csr_matrix) -> Iterator[Score]:
 
 def als(x: csr_matrix) -> Iterator[Score]:
     for factors, (alpha, penalty) in product((32, 64), ((2, 10), (5, 30), (10, 30), (20, 100))):
-        model = AlternatingLeastSquares(factors, penalty, alpha, random_state=0)
         with threadpool_limits(1, "blas"):
+            model = AlternatingLeastSquares(factors, penalty, alpha, random_state=0)
             model.fit(x, show_progress=False)
         yield (
             lambda inputs, model=model: (

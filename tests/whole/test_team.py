@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -67,7 +68,9 @@ def test_fifty_kills_change_no_prediction(folder):
     models = "models: {fm: {after: data}, fnn: {after: models/fm}, mf_time: {after: data}}"
     Path("calm/conf/pipeline.yaml").write_text(f"# @package pipeline\n{models}\nseeds: null\ntune: []\ntrials: 1\n")
     shutil.copytree("calm", "unused")
+    start = time.monotonic()
     run("dvc", "repro", cwd="calm")
+    whole = min(time.monotonic() - start, 22)  # kills fall all through a run, unless this one had to compile
 
     def predictions(project):
         scores = [
@@ -80,7 +83,7 @@ def test_fifty_kills_change_no_prediction(folder):
         project = shutil.copytree("unused", folder / f"after{kills}")
         while True:  # each rerun may be killed in its turn
             with started("dvc", "repro", cwd=project) as process, suppress(subprocess.TimeoutExpired):
-                assert process.wait(rng.uniform(0.3, 22) if kills < 50 else 600) == 0
+                assert process.wait(rng.uniform(0.3, whole) if kills < 50 else 600) == 0
                 break
             kills += 1
         assert predictions(project) == predictions(folder / "calm")
