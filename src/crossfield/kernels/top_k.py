@@ -46,10 +46,10 @@ def select(scores: Array, best: Array, values: Array) -> None:
 @njit(cache=True, inline="always")
 def _products(users: Array, first: int, panels: Array, panel: int, tile: Array) -> None:
     """Fills `tile`, [TOGETHER, PANEL], for the users from `first` on."""
-    dim = uint64(users.shape[1])
+    dim = users.shape[1]
     a, b, c, d = zeros(PANEL), zeros(PANEL), zeros(PANEL), zeros(PANEL)
     for n in range(dim):
-        items = load(panels, (uint64(panel) * dim + n) * uint64(PANEL), PANEL)
+        items = load(panels, (panel * dim + n) * PANEL, PANEL)
         a += users[uint64(first), n] * items
         b += users[uint64(first + 1), n] * items
         c += users[uint64(first + 2), n] * items
@@ -100,7 +100,7 @@ def select_products(
 @njit(cache=True)
 def _holds(ordered: Array, first: int, end: int, value: int) -> bool:
     place = first + np.searchsorted(ordered[first:end], value)
-    return place < end and ordered[place] == value
+    return bool(place < end and ordered[place] == value)
 
 
 def empty_lists(users: int, k: int) -> tuple[Array, Array]:

@@ -93,8 +93,9 @@ def catalogue_lists(
         block = np.arange(first, min(first + _FACTORIZED_USERS, len(users)))
         own, left_out = events[users[block]], Seen.from_pairs(*excluded(exclusions, block), len(block))
         best, values = ranker.best_items(own, left_out.starts, left_out.items, k)
-        for idle in user_blocks(np.count_nonzero(own.counts == 0), log.catalogue):
-            rows = np.flatnonzero(own.counts == 0)[idle]
+        idle = np.flatnonzero(own.counts == 0)
+        for some in user_blocks(len(idle), log.catalogue):
+            rows = idle[some]
             best[rows], values[rows] = best_items(
                 np.tile(log.recent_popularity, (len(rows), 1)), left_out.pairs(rows), k
             )
