@@ -23,7 +23,7 @@ test-all: test
 	command -v initdb || ls /usr/lib/postgresql/*/bin/initdb || (apt-get update -qq && apt-get install -y -qq postgresql)
 	$(PYTHON) -m venv .venv-team
 	.venv-team/bin/pip install -q -c constraints.txt -e '.[dev,ray,slurm,postgres]'
-	.venv-team/bin/pytest -m slow
+	.venv-team/bin/pytest -m slow -n 2 --dist worksteal
 
 bench: $(VENV)/.installed .venv-peers/.installed
 	python bench/run.py $(if $(LIBMF),--libmf $(LIBMF))

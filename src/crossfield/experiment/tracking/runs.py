@@ -67,7 +67,11 @@ class LiveRun:
         profile = json.dumps({"num_rows": sum(rows.values())} | {f"{part}_rows": n for part, n in rows.items()})
         source = json.dumps({"tags": {"mlflow.source.name": "crossfield"}})
         dataset = Dataset(name[:500], summary["digest"], "code", source, profile=profile)
-        self.client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])])
+        inputs = [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
+        try:
+            self.client.log_inputs(self.id, inputs)
+        except MlflowException:  # MLflow looks for the data set and then adds it, and another run can come in between
+            self.client.log_inputs(self.id, inputs)
 
     def follow(self, history: list[dict[str, float]]) -> None:
         """Keeps the curves fresh while training. If the store is away, training goes on and `curves` catches up."""
