@@ -56,7 +56,8 @@ def commit():
     return run("git", "rev-parse", "HEAD").strip()
 
 
-@pytest.mark.parametrize(("days", "bad_day"), [(2, 2), pytest.param(7, 3, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("days", "bad_day"), [(2, 2), (7, 3)])
 def test_a_week(days, bad_day, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
     (tmp_path / "log").mkdir()
