@@ -80,7 +80,7 @@ def test_fifty_kills_change_no_prediction(folder):
 
     rng, kills = random.Random(0), 0
     while kills < 50:
-        project = shutil.copytree("unused", folder / f"after{kills}")
+        project = shutil.copytree("unused", Path(tempfile.mkdtemp(dir=folder)) / "project")
         while True:  # each rerun may be killed in its turn
             with started("dvc", "repro", cwd=project) as process, suppress(subprocess.TimeoutExpired):
                 assert process.wait(rng.uniform(0.3, whole) if kills < 50 else 600) == 0
