@@ -86,8 +86,9 @@ def test_fifty_kills_change_no_prediction(folder):
                 assert process.wait(rng.uniform(0.3, whole) if kills < 50 else 600) == 0
                 break
             kills += 1
-            if (lock := project / ".dvc/tmp/rwlock").exists() and not lock.stat().st_size:
-                lock.unlink()  # as docs/scaling.md says: DVC was killed while it rewrote this
+            for lock in (project / ".dvc/tmp/rwlock", project / "dvc.lock"):
+                if lock.exists() and not lock.stat().st_size:
+                    lock.unlink()  # as docs/scaling.md says: DVC was killed while it rewrote this
         assert predictions(project) == predictions(folder / "calm")
         assert "RUNNING" not in {r.info.status for r in mlflow_runs(project)}
 
