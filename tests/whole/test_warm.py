@@ -1,6 +1,7 @@
 """A script in a fork of the stage server behaves as it does under plain `python`, and the server ends with DVC."""
 
 import os
+import shutil
 import signal
 import sys
 
@@ -51,7 +52,8 @@ def test_a_fork_stands_in_for_its_stage(tmp_path):
     pids, processes = tmp_path / "pids", []
 
     command = ["bash", "-c", "exec dvc repro --keep-going >printed 2>&1"]
-    with started(*command, cwd=tmp_path, DVC_NO_ANALYTICS="1", PYTHONUNBUFFERED="") as dvc:
+    # DVC runs a stage through $SHELL. Bash becomes the stage, while dash stays between and itself dies of Ctrl-C.
+    with started(*command, cwd=tmp_path, DVC_NO_ANALYTICS="1", PYTHONUNBUFFERED="", SHELL=shutil.which("bash")) as dvc:
         for _ in STOPS:
             name, *fork_and_server = wait_for(lambda: pids.exists() and pids.read_text()).split()
             processes += [psutil.Process(int(pid)) for pid in fork_and_server]
