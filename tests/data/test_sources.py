@@ -125,6 +125,37 @@ def test_parquet_types(kind, tmp_path):
     assert sink.write(sources.read([path], settings(path).format, []), tmp_path / out) == 60
 
 
+def with_sides(folder, users, items, *overrides):
+    LOG.write_csv(folder / "log.csv")
+    users.write_csv(folder / "users.csv")
+    items.write_csv(folder / "items.csv")
+    sides = "data.user=user", "data.item=item", "data.users.path=users.csv", "data.items.path=items.csv"
+    return prepare(*table(folder / "log.csv", "data.label=click", "data.split.by=time", *sides, *overrides))
+
+
+USERS, ITEMS = (LOG.select(pl.col(key).unique().sort()) for key in ("user", "item"))
+
+
+@pytest.mark.parametrize("use", ["+data.fields.price=numeric", "+data.derive.half='price / 2'"])
+def test_a_bad_cell_of_a_side_table_is_found_in_its_own_file(use, tmp_path):
+    row = ITEMS["item"].index_of(LOG["item"][0])
+    items = ITEMS.with_columns(price=pl.Series(np.arange(ITEMS.height) + 0.5).cast(pl.String).scatter(row, "free"))
+    with pytest.raises(CrossfieldError, match=rf"items\.csv, line {row + 2}, column 'price': 'free' is not a number"):
+        with_sides(tmp_path, USERS, items, use)
+
+
+def test_side_tables_may_share_only_an_ignored_column(tmp_path):
+    users, items = (side.with_columns(country=pl.lit("NL")) for side in (USERS, ITEMS))
+    with pytest.raises(CrossfieldError, match=r"users and of items both have \['country'\]"):
+        with_sides(tmp_path, users, items)
+    assert "country" not in with_sides(tmp_path, users, items, "data.ignore=country").encoder.columns
+
+
+def test_a_side_tables_key_does_not_take_another_columns_name(tmp_path):
+    with pytest.raises(CrossfieldError, match=r"items\.csv has a column 'item' beside its key 'sku'"):
+        with_sides(tmp_path, USERS, ITEMS.with_columns(sku="item"), "data.items.key=sku")
+
+
 def test_a_side_tables_nested_column_can_be_ignored(tmp_path):
     LOG.write_csv(tmp_path / "log.csv")
     LOG.select("item", about=pl.struct("user")).unique("item").write_parquet(tmp_path / "items.parquet")

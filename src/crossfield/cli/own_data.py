@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from crossfield.config import compose
 from crossfield.data import outcomes, roles, summary
 from crossfield.data.features.infer import Choices, choose_fields
-from crossfield.data.reading.table import all_files, read_side_tables
+from crossfield.data.reading.table import all_files, read_side_tables, tracing_side_cells
 from crossfield.data.staging import Staged
 from crossfield.errors import require
 from crossfield.schema import Json
@@ -70,7 +70,7 @@ def _show_fields(data: Data) -> Choices:
     """Shows how the columns are judged. The config gets none of it, since what is listed there is never checked."""
     # Cut-off dates may lie beyond the rows that are looked at.
     undated = data.model_copy(update={"split": data.split.model_copy(update={"valid_from": None, "test_from": None})})
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, tracing_side_cells(data):
         staged = Staged(undated, read_side_tables(data).values(), Path(scratch) / "staged", limit=roles.LOOKED_AT)
         outcomes.require_a_scale(staged, data)
         if sum(staged.sizes.values()) < roles.LOOKED_AT:

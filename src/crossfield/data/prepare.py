@@ -22,7 +22,7 @@ from crossfield.data.histories import Histories, choose_keys
 from crossfield.data.interactions import Strength
 from crossfield.data.origin import Origin
 from crossfield.data.pairwise import pair_columns
-from crossfield.data.reading.table import all_files, partition_values, read_side_tables
+from crossfield.data.reading.table import all_files, partition_values, read_side_tables, tracing_side_cells
 from crossfield.data.staging import Staged
 from crossfield.schema import PARTS, Json
 from crossfield.settings.data import Data
@@ -79,7 +79,7 @@ def _cached(workspace: Workspace, digest: str, make: Callable[[Path], None]) -> 
 def _write(
     data: Data, folder: Path, digest: str, held_out: tuple[str, ...], original: Dataset | None, origin: Origin | None
 ) -> None:
-    with files.publishing(folder) as partial:
+    with files.publishing(folder) as partial, tracing_side_cells(data):
         sides = read_side_tables(data)
         staged = Staged(data, sides.values(), partial / "staged", held_out, earlier=origin)
         outcomes.require_a_scale(staged, data)

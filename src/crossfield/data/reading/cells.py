@@ -37,6 +37,18 @@ _DECIMAL_COMMA = r"^[+-]?(\d*|\d{1,3}([. \u00a0\u202f]\d{3})+),\d+([eE][+-]?\d+)
 _THOUSANDS_COMMA = r"^[+-]?\d{1,3}(,\d{2,3})*,\d{3}(\.\d*)?$"
 
 
+class CellError(CrossfieldError):
+    """A cell that cannot be read. It keeps its parts, so that a joined cell can be traced to its own file."""
+
+    def __init__(self, place: str, column: str, value: object, problem: str) -> None:
+        super().__init__(place, column, value, problem)
+        self.place, self.column, self.value, self.problem = place, column, value, problem
+
+    def __str__(self) -> str:
+        value = "an empty cell" if self.value is None else repr(str(self.value)[:60])
+        return f"{self.place}, column '{self.column}': {value} {self.problem}."
+
+
 def numbered(rows: pl.DataFrame, source: str, first: int) -> pl.DataFrame:
     places = [
         pl.Series(SOURCE, [source], pl.String).new_from_index(0, rows.height),
@@ -48,8 +60,7 @@ def numbered(rows: pl.DataFrame, source: str, first: int) -> pl.DataFrame:
 def refuse(rows: pl.DataFrame, bad: pl.Series, column: str, problem: str) -> NoReturn:
     """Stop at the first bad row, naming its place and value."""
     row = rows.filter(bad).row(0, named=True)
-    value = "an empty cell" if row[column] is None else repr(str(row[column])[:60])
-    raise CrossfieldError(f"{row[SOURCE]} {row[LINE]}, column '{column}': {value} {problem}.")
+    raise CellError(f"{row[SOURCE]} {row[LINE]}", column, row[column], problem)
 
 
 def without_header_types(rows: pl.DataFrame, expected: Collection[str]) -> pl.DataFrame:

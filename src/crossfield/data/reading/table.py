@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,27 +78,55 @@ def require_columns(rows: pl.DataFrame, needed: dict[str, str]) -> None:
 
 def read_side_tables(data: Data) -> dict[str, pl.DataFrame]:
     """The side tables by role, `user` or `item`. The first column of each is its key, named as in the main table."""
+    sides = {role: rows.drop(SOURCE, LINE) for role, rows in _numbered_sides(data)}
+    if len(sides) == 2:
+        clash = sorted(set(sides["user"].columns[1:]) & set(sides["item"].columns[1:]) - _unread(data))
+        require(not clash, f"The side tables of users and of items both have {clash}; rename one, or set data.ignore.")
+    return sides
+
+
+@contextmanager
+def tracing_side_cells(data: Data) -> Iterator[None]:
+    """Makes the error for a bad cell that was joined in name the side table's file and line, not the main table's."""
+    try:
+        yield
+    except cells.CellError as error:
+        for _, side in _numbered_sides(data):
+            if error.column in side.columns[1:] and (same := side[error.column] == error.value).any():
+                cells.refuse(side, same, error.column, error.problem)
+        raise
+
+
+def _numbered_sides(data: Data) -> Iterator[tuple[str, pl.DataFrame]]:
     files = all_files(data)
-    sides = {"user": data.users, "item": data.items}
-    return {role: _read_side(role, side, files[f"{role}s"], data) for role, side in sides.items() if side.path}
+    for role, side in (("user", data.users), ("item", data.items)):
+        if side.path:
+            yield role, _read_side(role, side, files[f"{role}s"], data)
 
 
 def _read_side(role: str, side: SideTable, files: list[Path], data: Data) -> pl.DataFrame:
     column = getattr(data, role)
     require(column, f"data.{role}s.path needs data.{role}.")
-    key = side.key or column
-    chunks, inputs = [], sql.all_inputs(data)
-    unread = set(data.ignore) - set(inputs)
-    for raw in sources.read(files, side.format, [key, *data.fields, *data.ignore, *inputs]):
+    key, unread, chunks = side.key or column, _unread(data), []
+    for raw in sources.read(files, side.format, [key, *data.fields, *data.ignore, *sql.all_inputs(data)]):
         unused = [name for name in raw.columns if column_name(name) in unread and name not in (SOURCE, LINE)]
         blanked = raw.with_columns(pl.lit(None).alias(name) for name in unused if column_name(name) != key)
         chunks.append(cells.canonical_columns(cells.as_text(blanked)))
     require(chunks, f"{files[0]} has no rows.")
     rows = pl.concat(chunks, how="diagonal")
     require_columns(rows, {key: f"data.{role}s.key"})
+    require(
+        key == column or column not in rows.columns,
+        f"{files[0]} has a column '{column}' beside its key '{key}', which takes that name; rename it.",
+    )
     if (bad := rows[key].is_null() | ~rows[key].is_first_distinct()).any():
         cells.refuse(rows, bad, key, "is a duplicate or missing key; a side table needs one row for each")
-    return rows.select(pl.col(key).alias(column), pl.exclude(key, SOURCE, LINE))
+    return rows.select(pl.col(key).alias(column), pl.exclude(key))
+
+
+def _unread(data: Data) -> set[str]:
+    """The ignored columns that no derived column needs."""
+    return set(data.ignore) - set(sql.all_inputs(data))
 
 
 def join_sides(rows: pl.DataFrame, sides: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -115,8 +144,7 @@ def join_sides(rows: pl.DataFrame, sides: Iterable[pl.DataFrame]) -> pl.DataFram
 
 def read_table(data: Data, sides: Collection[pl.DataFrame]) -> Iterator[Chunk]:
     roles = {name: f"data.{role}" for role, name in data.columns.items()}
-    inputs = sql.all_inputs(data)
-    unread = set(data.ignore) - set(inputs)
+    inputs, unread = sql.all_inputs(data), _unread(data)
     listed = {name: "data.fields" for name in data.fields if name not in data.derive}
     listed |= dict.fromkeys(data.ignore, "data.ignore") | inputs
     beside = {name for side in sides for name in side.columns[1:]}
