@@ -144,5 +144,44 @@ def test_a_folder_of_one_file_stays_a_folder(source):
     assert places == {Path("days/monday.csv"): Path(config["path"]) / "monday.csv"}
 
 
+def test_overrides_are_read_as_train_reads_them():
+    answer = pl.col("click").replace_strict({0: "never", 1: "yes"})
+    LOG.select("user", "item", answer=answer, day=WHEN.dt.to_string("%y%m%d")).write_csv("log.csv", separator="|")
+    words = "label=answer", "positive=[yes]", "time=day", "time_format=%y%m%d", "format.separator=|"
+    found = described("log.csv", *(f"data.{word}" for word in words))
+    assert (found["positive"], found["time_format"], found["format"]) == (["yes"], "%y%m%d", {"separator": "|"})
+
+
+def test_roles_are_guessed_from_the_files_that_are_taken():
+    Path("export").mkdir()
+    CLICKS.write_csv("export/log.csv")
+    pl.DataFrame({"label": ["Blue Note"]}).write_csv("export/labels.csv")
+    assert described("export", "data.file=log.csv") == LABELLED | {"file": "log.csv"}
+
+
+def test_every_file_of_a_side_table_gets_a_place_of_its_own():
+    files = {
+        "a/rows.csv": CLICKS,
+        "b/rows.csv": CLICKS.select("user").unique(),
+        "shop/1.csv": pl.DataFrame({"item": [1]}),
+        "shop/2.csv": pl.DataFrame({"item": [2]}),
+    }
+    for name, rows in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        rows.write_csv(name)
+    config, places, _ = describe("a/rows.csv", ["data.users.path=b/rows.csv", "data.items.path=shop"], None)
+    assert (config["users"], config["items"]) == ({"path": "data/users/rows.csv"}, {"path": "data/items"})
+    expected = "data/rows.csv", "data/users/rows.csv", "data/items/1.csv", "data/items/2.csv"
+    assert places == dict(zip(map(Path, files), map(Path, expected), strict=True))
+
+
+def test_files_that_are_in_the_project_stay_where_they_are():
+    Path("project/data/shop").mkdir(parents=True)
+    CLICKS.write_csv("project/data/log.csv")
+    CLICKS.select("item").unique().write_csv("project/data/shop/items.csv")
+    config, places, _ = describe("project/data/log.csv", ["data.items.path=shop/items.csv"], Path("project"))
+    assert (config["path"], config["items"], places) == ("data/log.csv", {"path": "data/shop/items.csv"}, {})
+
+
 def test_the_sample_is_what_the_template_tracks():
     assert yaml.safe_load((ROOT / "data.dvc").read_text())["outs"][0]["md5"] == sample.TRACKED

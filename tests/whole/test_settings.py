@@ -5,7 +5,8 @@ import pytest
 from support import edit, make_log, run
 
 import crossfield
-from crossfield.config import compose, pipeline
+from crossfield.config import compose, frames, pipeline
+from crossfield.data.reading.table import read_side_tables
 from crossfield.errors import CrossfieldError
 
 
@@ -30,3 +31,17 @@ def test_a_frame_keeps_the_projects_roles_and_side_tables(folder, monkeypatch):
         assert result.metrics["test"] == expected.metrics["test"] and "secret" not in result.model.encoder.columns
     edit(folder / "project/params.yaml", "{}", "data: {label: 点击}")
     assert pipeline.resolve()["prepare"]["data"]["label"] == "点击"
+
+
+def test_a_frame_is_joined_to_every_part_of_a_side_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = make_log(200)
+    rows.drop("genres").write_csv("log.csv")
+    items = rows.select("item", "genres").unique()
+    items[:5].write_csv("items1.csv")
+    items[5:].write_csv("items2.csv")
+    (tmp_path / "conf/data").mkdir(parents=True)
+    config = "{defaults: [table], path: log.csv, label: click, item: item, items: {path: items*.csv}}"
+    (tmp_path / "conf/data/mine.yaml").write_text(config)
+    data = frames.run_on_frame(["data=mine"], rows.drop("genres")).data
+    assert read_side_tables(data)["item"].height == items.height

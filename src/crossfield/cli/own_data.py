@@ -7,14 +7,15 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import cast
 
 import yaml
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from crossfield.config import compose
 from crossfield.data import outcomes, roles, summary
 from crossfield.data.features.infer import Choices, choose_fields
-from crossfield.data.reading.table import all_files, read_side_tables, tracing_side_cells
+from crossfield.data.reading.table import all_files, companions, read_side_tables, tracing_side_cells
 from crossfield.data.staging import Staged
 from crossfield.errors import require
 from crossfield.schema import Json
@@ -29,8 +30,8 @@ def describe(source: str, overrides: list[str], inside: Path | None) -> tuple[Js
     preset = next((word.removeprefix("data=") for word in overrides if word.startswith("data=")), "table")
     changes = [word for word in overrides if not word.startswith("data=")]
     require(all(word.lstrip("+").startswith("data.") for word in changes), "init takes only overrides of data.")
-    settings = compose.plain(compose.load([f"data={preset}", *changes]))
-    own: Json = compose.plain(OmegaConf.from_dotlist([word.lstrip("+") for word in changes])).get("data", {})
+    config = compose.load([f"data={preset}", *changes])
+    settings, own = compose.plain(config), _overridden(config, changes)
     if preset == "table":
         own = roles.guess_roles(source, parse(Format, settings["data"]["format"], "data.format."), own) | own
     settings["data"] |= {key: value for key, value in own.items() if not isinstance(value, dict)} | {"path": source}
@@ -46,15 +47,24 @@ def describe(source: str, overrides: list[str], inside: Path | None) -> tuple[Js
     fields = _show_fields(data)
     models = None if data.has_outcome else _ranking_models(settings["pipeline"]["models"], data, fields)
 
-    path, places = _places(source, data, inside)
-    for key, side in (("users", data.users), ("items", data.items)):
-        if side.path:
-            own[key] = own.get(key, {}) | {"path": places[all_files(data)[key][0]].as_posix()}
-    if data.format.feature_index:
-        own["format"] = own.get("format", {}) | {"feature_index": places[all_files(data)["index"][0]].as_posix()}
+    paths, places = _places(source, data, inside)
+    for key in ("users", "items"):
+        if key in paths:
+            own[key] = own.get(key, {}) | {"path": paths[key]}
+    if "index" in paths:
+        own["format"] = own.get("format", {}) | {"feature_index": paths["index"]}
     name = re.sub(r"[^a-z0-9]+", "_", Path(source).name.lower().partition(".")[0]).strip("_") or "own"
     name = f"my_{name}" if (TEMPLATE / "conf" / "data" / f"{name}.yaml").exists() else name
-    return {"defaults": [preset], "name": name, "path": path.as_posix()} | own, places, models
+    return {"defaults": [preset], "name": name, "path": paths["all"]} | own, places, models
+
+
+def _overridden(config: DictConfig, overrides: list[str]) -> Json:
+    """The data settings that the overrides name, as Hydra read them: YAML would take `yes` or `|` for other things."""
+    own = OmegaConf.create({"data": {}})
+    with compose.plain_errors():
+        for key in (override.lstrip("+").partition("=")[0] for override in overrides):
+            OmegaConf.update(own, key, OmegaConf.select(config, key))
+    return cast(Json, OmegaConf.to_container(own.data))
 
 
 def _ranking_models(listed: list[str], data: Data, fields: Choices) -> list[str]:
@@ -83,19 +93,26 @@ def _show_fields(data: Data) -> Choices:
     return fields
 
 
-def _places(source: str, data: Data, inside: Path | None) -> tuple[Path, dict[Path, Path]]:
-    """The project's data.path, and where each file goes. A folder or a glob stays open to later files."""
-    found, given = all_files(data), Path(source).expanduser()
-    places = {file: Path("data") / file.name for paths in found.values() for file in paths}
-    if inside:
-        places |= {file: file.resolve().relative_to(inside.resolve()) for file in found["all"]}
-        return Path(os.path.relpath(given.resolve(), inside.resolve())), places
-    if given.is_file():
-        return places[found["all"][0]], places
-    folder = Path("data/parts")  # apart from any side table
-    parents = [file.absolute().parent for file in found["all"]]
-    root = given.absolute() if given.is_dir() else Path(os.path.commonpath(parents))
-    return folder, places | {file: folder / file.absolute().relative_to(root) for file in found["all"]}
+def _places(source: str, data: Data, inside: Path | None) -> tuple[dict[str, str], dict[Path, Path]]:
+    """Each source's path in the project, and where each file is copied. A folder or a glob stays open to later files.
+
+    `inside` is the project, if its `data/` holds the log already. What is there stays where it is.
+    """
+    found, paths, places = all_files(data), {}, dict[Path, Path]()
+    for key, name in ({"all": source} | companions(data)).items():
+        given, folder = Path(name).expanduser(), Path("data", "parts" if key == "all" else key)
+        if inside and given.resolve().is_relative_to((inside / "data").resolve()):
+            paths[key] = "data" / given.resolve().relative_to((inside / "data").resolve())
+        elif given.is_file():
+            place = Path("data", given.name)
+            taken = place in places.values() or (inside and (inside / place).exists())
+            paths[key] = places[given] = folder / given.name if taken else place
+        else:
+            parents = [file.absolute().parent for file in found[key]]
+            root = given.absolute() if given.is_dir() else Path(os.path.commonpath(parents))
+            paths[key] = folder
+            places |= {file: folder / file.absolute().relative_to(root) for file in found[key]}
+    return {key: path.as_posix() for key, path in paths.items()}, places
 
 
 def adopt(folder: Path, data: Json, places: dict[Path, Path], models: list[str] | None) -> None:
@@ -104,9 +121,8 @@ def adopt(folder: Path, data: Json, places: dict[Path, Path], models: list[str] 
         others = rf"(?m)^  (?!(?:{'|'.join(models)}):)(?=\w+: {{after)"
         pipeline.write_text(re.sub(others, "  # ", pipeline.read_text("utf-8")), "utf-8")
     for file, place in places.items():
-        if file.resolve() != (folder / place).resolve():
-            (folder / place).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, folder / place)
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / place)
     text = yaml.safe_dump(data, sort_keys=False, allow_unicode=True).replace("${", "\\${")
     (folder / "conf" / "data" / f"{data['name']}.yaml").write_text(text, "utf-8")
     main = folder / "conf" / "config.yaml"

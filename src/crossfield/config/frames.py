@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from crossfield.config.compose import SAMPLE, load, plain, quoted, to_data, to_run
 from crossfield.data.reading.sources import from_frame
-from crossfield.data.reading.table import all_files, read_side_tables
+from crossfield.data.reading.table import companions, read_side_tables
 from crossfield.schema import PARTS, Json, column_name
 from crossfield.settings.run import Run
 from crossfield.system import cache, files
@@ -38,8 +38,8 @@ def _frame_in_place_of(data: Json, path: Path, columns: list[str]) -> list[str]:
         original = to_data(data)
         for role, side in read_side_tables(original).items():
             brought = set(side.columns[1:]) - set(original.ignore) <= present
-            place = "null" if brought else quoted(str(all_files(original)[f"{role}s"][0].resolve()))
-            overrides.append(f"data.{role}s.path={place}")
+            source = Path(companions(original)[f"{role}s"]).expanduser().resolve()
+            overrides.append(f"data.{role}s.path={'null' if brought else quoted(str(source))}")
             present |= set() if brought else set(side.columns)
     ignored = [data["ignore"]] if isinstance(data["ignore"], str) else map(str, data["ignore"])
     return [*overrides, f"data.ignore=[{','.join(quoted(name) for name in ignored if column_name(name) in present)}]"]

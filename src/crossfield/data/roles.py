@@ -81,7 +81,7 @@ def _glance(source: str, form: Format, given: Json) -> pl.DataFrame:
     expected += _given_roles(given).values()
     ignored = {column_name(str(name)) for name in _listed(given, "ignore")}
     pieces, seen = [], 0
-    for raw in sources.read(sources.find_files(source), form, expected):
+    for raw in sources.read(sources.find_files(source, given.get("file")), form, expected):
         step = raw.height * raw.width // _CELLS_OF_A_CHUNK + 1
         some = raw.filter(pl.int_range(pl.len()).hash() % step == 0)
         pieces.append(cells.as_text(some, set(map(column_name, raw.columns)) - ignored))

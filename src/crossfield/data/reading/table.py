@@ -34,14 +34,16 @@ def main_files(data: Data) -> dict[str, list[Path]]:
     return {part: sources.find_files(source) for part in PARTS if (source := getattr(data, part))}
 
 
+def companions(data: Data) -> dict[str, str]:
+    """The sources that go with the main one, as far as they are set: `users`, `items` and the feature `index`."""
+    named = {"users": data.users.path, "items": data.items.path, "index": data.format.feature_index}
+    first = next(iter(main_files(data).values()))[0] if any(named.values()) else Path()
+    return {key: sources.find_beside(name, first) for key, name in named.items() if name}
+
+
 def all_files(data: Data) -> dict[str, list[Path]]:
     """Every file whose content matters."""
-    files = main_files(data)
-    first = next(iter(files.values()))[0]
-    companions = {"users": data.users.path, "items": data.items.path, "index": data.format.feature_index}
-    return files | {
-        key: sources.find_files(sources.find_beside(name, first)) for key, name in companions.items() if name
-    }
+    return main_files(data) | {key: sources.find_files(source) for key, source in companions(data).items()}
 
 
 def partition_values(data: Data) -> list[dict[str, str | None]]:
