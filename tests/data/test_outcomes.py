@@ -63,3 +63,9 @@ def test_a_file_that_begins_with_whole_chunks_of_unrated_rows():
 def test_the_summary_counts_copies(capsys):
     assert prepared(pl.concat([LOG, LOG.head(300)]), "data.label=click").summary["copies"] == 300
     assert "Copies: 300 rows" in capsys.readouterr().err
+
+
+def test_a_positive_code_counts_when_saved_as_a_float():
+    code = pl.format("{}{}", pl.col("click") + 1, pl.when(ROW % 2 == 0).then(pl.lit(".0")).otherwise(pl.lit("")))
+    parts = prepared(LOG.with_columns(click=code), "data.label=click", "data.positive=2").summary["parts"]
+    assert sum(part["positives"] for part in parts.values()) == LOG["click"].sum()

@@ -124,6 +124,7 @@ def test_rows_that_were_trained_on_cannot_choose_epochs():
         (NEW, ["model=gbdt"], "gbdt cannot continue"),
         (NEW.drop("price"), [], r"no column 'price' \(a field of fit\.start\)"),
         (NEW, ["data.item=device"], r"fit\.start has data\.item=item"),
+        (NEW, ["data.positive=0"], r"fit\.start has data\.positive=null, not \[0\]"),
         (NEW, ["+data.fields.price=categorical"], "no categorical field 'price'"),
         (NEW, ["fit.start=nowhere"], "not a saved model"),
         (OLD[:3000], [], "all of these rows already"),

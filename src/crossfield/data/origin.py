@@ -21,7 +21,7 @@ from crossfield.errors import require
 from crossfield.schema import FALLBACK, Array, Layout
 from crossfield.settings.data import Data, FieldChoice
 
-_ROLES = ("label", "rating", "liked", "user", "item", "time")
+_ROLES = ("label", "positive", "rating", "liked", "user", "item", "time")
 _ROWS_FOR_A_VALUE = 20  # a guess, where nothing says how many rows a model learned from
 _HARMLESS_SHARE = 0.01
 _ADVICE = "Use its data settings, or train without fit.start."
@@ -71,8 +71,8 @@ class Origin:
 
     def require_settings(self, data: Data) -> None:
         for role in _ROLES:
-            then, now = getattr(self.encoder.roles, role), getattr(data, role)
-            require(then == now, f"fit.start has data.{role}={then or 'null'}, not {now or 'null'}. {_ADVICE}")
+            then, now = (_as_override(getattr(roles, role)) for roles in (self.encoder.roles, data))
+            require(then == now, f"fit.start has data.{role}={then}, not {now}. {_ADVICE}")
         if not self.all_fields:
             return
         if history := self.encoder.history:
@@ -153,6 +153,12 @@ class Origin:
         """One day may lack the ends of the scale."""
         both = [*limits, *(self.ratings or [])]
         return [min(both), max(both)]
+
+
+def _as_override(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(sorted(value))}]"
+    return "null" if value is None else str(value)
 
 
 def _extended(values: pl.Series, found: pl.Series) -> pl.Series:

@@ -41,8 +41,11 @@ class TargetReader:
 
 
 def _among(events: pl.Series, positive: list[str]) -> pl.Series:
-    """Whatever the letter case, or the spelling of a number."""
-    found, wanted = (cells.canonical(own).str.to_lowercase() for own in (events, pl.Series(positive)))
+    """1 for the events that are listed, whatever their letter case, and with 2.0 taken for 2."""
+    found, wanted = (
+        cells.canonical(own).str.to_lowercase().str.replace(r"^(-?\d+)\.0+$", "$1")
+        for own in (events, pl.Series(positive))
+    )
     return found.is_in(wanted.implode()).fill_null(False).cast(pl.Int8)
 
 
