@@ -45,3 +45,12 @@ def test_a_frame_is_joined_to_every_part_of_a_side_table(tmp_path, monkeypatch):
     (tmp_path / "conf/data/mine.yaml").write_text(config)
     data = frames.run_on_frame(["data=mine"], rows.drop("genres")).data
     assert read_side_tables(data)["item"].height == items.height
+
+
+def test_a_date_in_params_needs_no_quotes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    make_log(200).write_csv("data/log.csv")
+    settings = "data: table\ndata.path: data/log.csv\ndata.label: click\ndata.split.test_from: 2020-10-01\n"
+    (tmp_path / "params.yaml").write_text(settings)
+    assert pipeline.resolve()["prepare"]["data"]["split"]["test_from"] == "2020-10-01"

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -132,13 +133,14 @@ def _overlap(one: Path, other: Path) -> bool:
 
 
 def _overrides(changes: Json) -> list[str]:
-    return [f"{'++' * key.startswith(compose.OPEN_SECTIONS)}{key}={_literal(value)}" for key, value in changes.items()]
+    keys = (f"++{key}" if key.startswith(compose.OPEN_SECTIONS) else key for key in changes)
+    return [f"{key}={_literal(value)}" for key, value in zip(keys, changes.values(), strict=True)]
 
 
 def _literal(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_literal, value))}]"
-    return json.dumps(value) if not isinstance(value, str) else compose.quoted(value)
+    return compose.quoted(str(value)) if isinstance(value, str | date) else json.dumps(value)
 
 
 def read(name: str) -> Json:
