@@ -16,14 +16,14 @@ SET_ASIDE = ".before-upgrade"
 _MOST_NAMED = 8
 
 
-def some(names: list[str]) -> str:
+def first_few(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def notes(folder: Path, before: Texts, after: Texts, base: Texts) -> Iterator[str]:
     if changed := list(_changed_defaults(before, after)):
-        yield f"New defaults, where you had set nothing: {some(changed)}"
+        yield f"New defaults, where you had set nothing: {first_few(changed)}"
     then, now = (_settings(side["conf/pipeline.yaml"]).get("models") or {} for side in (before, after))
     if added := [name for name in now if name not in then]:
         yield f"`dvc repro` now also trains {', '.join(added)}; conf/pipeline.yaml lists the models."

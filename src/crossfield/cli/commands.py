@@ -96,9 +96,8 @@ def recommend(arguments: argparse.Namespace) -> None:
         events = read_whole(model, arguments.fold_in)
         model, user = model.fold_in(events), model.encoder.roles.user
         if users is None:
-            users = events.select(name for name in events.columns if column_name(name) == user).unique(
-                maintain_order=True
-            )
+            headers = [name for name in events.columns if column_name(name) == user]
+            users = events.select(headers).unique(maintain_order=True)
     require(all("=" in pair for pair in arguments.context), "--context takes COLUMN=VALUE.")
     context = dict(pair.split("=", 1) for pair in arguments.context)
     candidates, seen = (source and read_whole(model, source) for source in (arguments.candidates, arguments.seen))
@@ -173,6 +172,6 @@ def log(arguments: argparse.Namespace) -> None:
         from crossfield.experiment import tracking
         from crossfield.experiment.record import RunFolder
 
-    scored = RunFolder(arguments.out)
-    with tracking.opened(Workspace.find(), scored.record.experiment) as store:
-        print(store.log_finished(scored))
+    run = RunFolder(arguments.out)
+    with tracking.opened(Workspace.find(), run.record.experiment) as store:
+        print(store.log_finished(run))

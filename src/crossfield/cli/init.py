@@ -14,11 +14,11 @@ from crossfield.system.workspace import TEMPLATE, Workspace
 def create(folder: Path, source: str | None, overrides: list[str]) -> None:
     written = (*template.COPIED, template.PARAMS, "data")
     taken = [name for name in written if (folder / name).exists() and name != ".gitignore"]
-    own_data = bool(source) and Path(str(source)).resolve().is_relative_to((folder / "data").resolve())
-    advice = "choose a new folder" + ", or add --upgrade" * Workspace(folder, folder).is_project
-    require(taken in ([], ["data"] * own_data), f"{folder} already has {', '.join(taken)}; {advice}.")
+    holds_log = bool(source) and Path(str(source)).resolve().is_relative_to((folder / "data").resolve())
+    advice = "choose a new folder" + (", or add --upgrade" if Workspace(folder, folder).is_project else "")
+    require(not taken or (holds_log and taken == ["data"]), f"{folder} already has {', '.join(taken)}; {advice}.")
     require(source or not overrides, "Overrides describe --data, which is missing.")
-    described = describe(source, overrides, folder if own_data else None) if source else None
+    described = describe(source, overrides, folder if holds_log else None) if source else None
 
     for name in template.COPIED:
         original, copy = TEMPLATE / name, folder / name
@@ -27,7 +27,7 @@ def create(folder: Path, source: str | None, overrides: list[str]) -> None:
             shutil.copytree(original, copy, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile)
         else:
             with copy.open("ab") as file:  # an existing .gitignore keeps its lines
-                file.write(b"\n" * bool(file.tell()) + original.read_bytes())
+                file.write((b"\n" if file.tell() else b"") + original.read_bytes())
     (folder / template.PARAMS).write_text(template.NO_PARAMS, "utf-8")
     config = folder / template.CONFIG
     config.write_text(template.with_project_name(config.read_text("utf-8"), folder), "utf-8")

@@ -78,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--keep-seen",
         action=argparse.BooleanOptionalAction,
-        help="offer a user's own items too; the default is to, where users come back to items",
+        help="offer a user's own items too (default: only if users come back to items)",
     )
     sub.add_argument("--by-prediction", action="store_true", help="order by click probability or rating alone")
     sub.add_argument("--fold-in", metavar="FILE", help="events or ratings of new users, to recommend for them")

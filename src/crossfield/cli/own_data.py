@@ -73,7 +73,7 @@ def _ranking_models(listed: list[str], data: Data, fields: Choices) -> list[str]
     ranking = [
         name for name, own in models.items() if own.get("task") == "ranking" and (data.time or not own.get("half_life"))
     ]
-    return ranking + ["fm"] * (len(fields) > 2)
+    return [*ranking, "fm"] if len(fields) > 2 else ranking
 
 
 def _show_fields(data: Data) -> Choices:

@@ -136,8 +136,10 @@ class Plan:
             "Restored for the pipeline": [name for name in changed if name not in self.mine and name in self.base],
             "Removed": sorted(name for name in self.mine if name not in self.after),
         }
-        lines = [f"{title}: {advice.some(names)}" for title, names in groups.items() if names]
-        return lines + [f"Kept yours, where crossfield's now differs: {', '.join(self.kept)}"] * bool(self.kept)
+        lines = [f"{title}: {advice.first_few(names)}" for title, names in groups.items() if names]
+        if self.kept:
+            lines.append(f"Kept yours, where crossfield's now differs: {', '.join(self.kept)}")
+        return lines
 
     def _has_edits(self, name: str) -> bool:
         return self.mine[name] != self.base.get(name) and self.after[name] != self.new[name]

@@ -37,8 +37,8 @@ def resolve() -> dict[str, Json]:
         shared = {key: value for key, value in shared.items() if not key.startswith("data.history.")}
         shared["data.history"] = False
         base = compose.plain(compose.load(_overrides(shared)))
-    pipeline, data = base["pipeline"], compose.to_run(base).data
-    start = compose.to_run(base).fit.start
+    base_run = compose.to_run(base)
+    pipeline, data, start = base["pipeline"], base_run.data, base_run.fit.start
     start_content = {"start": _start_digest(start)} if start else {}
     require(set(pipeline["tune"]) <= set(listed), "pipeline.tune names a model that is not in pipeline.models.")
     seeds = [base["seed"]] if pipeline["seeds"] is None else pipeline["seeds"]
@@ -133,8 +133,8 @@ def _overlap(one: Path, other: Path) -> bool:
 
 
 def _overrides(changes: Json) -> list[str]:
-    keys = (f"++{key}" if key.startswith(compose.OPEN_SECTIONS) else key for key in changes)
-    return [f"{key}={_literal(value)}" for key, value in zip(keys, changes.values(), strict=True)]
+    overrides = (f"{key}={_literal(value)}" for key, value in changes.items())
+    return [f"++{override}" if override.startswith(compose.OPEN_SECTIONS) else override for override in overrides]
 
 
 def _literal(value: Any) -> str:

@@ -12,6 +12,7 @@ import polars as pl
 from crossfield.data.features.encoder import Encoder
 from crossfield.data.interactions import Interactions, Strength
 from crossfield.data.reading.lookup import Lookup, kept_lookup
+from crossfield.data.reading.times import TIME
 from crossfield.schema import Array, spans
 from crossfield.system.files import read_json, write_json
 
@@ -127,11 +128,11 @@ def latest_rows(train: pl.LazyFrame, columns: list[str], timed: bool) -> pl.Data
     """One row for each value of the first column, in order of first use."""
     key, *others = columns
     numbered = train.with_row_index("_row")
-    first_use = numbered.group_by(key).agg(pl.col("_row").min(), *([pl.col("_time").max()] if timed else []))
+    first_use = numbered.group_by(key).agg(pl.col("_row").min(), *([pl.col(TIME).max()] if timed else []))
     uses = first_use.collect(engine="streaming").sort("_row")
     if not others:
         return uses.select(key)
     if timed:
-        train = train.join(uses.lazy(), on=[key, "_time"], how="semi", nulls_equal=True, maintain_order="left")
+        train = train.join(uses.lazy(), on=[key, TIME], how="semi", nulls_equal=True, maintain_order="left")
     latest = train.group_by(key).agg(pl.col(others).last()).collect(engine="streaming")
     return uses.select(key).join(latest, on=key, nulls_equal=True, maintain_order="left")

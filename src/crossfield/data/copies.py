@@ -19,7 +19,7 @@ _HARMLESS_SHARE = 0.01  # of a held-out part
 
 
 def row_hashes(rows: pl.DataFrame, columns: Iterable[str]) -> Array:
-    """The sum of each row's cells' hashes, so that a column can be taken out again. A missing cell adds nothing."""
+    """Each row's hash: the sum of its cells', so that a column can be taken out again. A missing cell adds nothing."""
     total = np.zeros(rows.height, np.uint64)
     for name in columns:
         if name in rows.columns:

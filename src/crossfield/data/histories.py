@@ -34,11 +34,8 @@ def choose_keys(staged: Staged, encoder: Encoder, data: Data) -> list[Key]:
         return []
     columns = list(dict.fromkeys(field.name for field in encoder.fields if not field.calendar))
     if data.history.keys is not None:
-        keys = list(
-            dict.fromkeys(
-                tuple(data.columns.get(n, n) if n not in columns else n for n in key) for key in data.history.keys
-            )
-        )
+        by_role = {role: name for role, name in data.columns.items() if role not in columns}  # `user` for `user_id`
+        keys = list(dict.fromkeys(tuple(by_role.get(name, name) for name in key) for key in data.history.keys))
         for key in keys:
             require(
                 key and set(key) <= set(columns), f"data.history.keys: {list(key)} must be among the fields {columns}."

@@ -101,11 +101,13 @@ class _Log:
         own, changes = values[self.by_user], np.zeros(len(values), np.int64)
         changes[self.by_user[1:]] = np.cumsum(own[1:] != own[:-1])
         pairs = pairs[:, changes[pairs[0]] != changes[pairs[1]]]
-        usual = min(self.gap(values, rows) for rows in (self.neighbours(of_user), self.neighbours(of_item), self.next))
+        usual = min(
+            self.gap(values, rows) for rows in (self.neighbours(of_user), self.neighbours(of_item), self.consecutive)
+        )
         return pairs.shape[1] * usual >= _EVIDENCE and self.gap(values, pairs) <= _STEADY * usual
 
     @cached_property
-    def next(self) -> Array:
+    def consecutive(self) -> Array:
         """Rows that follow each other with another item. They share whatever just depends on the time."""
         first = np.arange(self.rows.height - 1)
         return self.apart(np.stack([first, first + 1]), self.item)
@@ -127,7 +129,7 @@ class _Log:
     def follows_item(self, name: str, values: Array, ranked: bool) -> bool:
         """Whether an item's rows are far more alike than a user's, or than those of about the same time."""
         pairs = self.apart(self.neighbours(self.item), self.user)
-        others = self.any_two, self.apart(self.neighbours(self.user), self.item), self.next
+        others = self.any_two, self.apart(self.neighbours(self.user), self.item), self.consecutive
         usual = min(self.gap(values, rows, ranked) for rows in others)
         enough = pairs.shape[1] * self.gap(self.codes(name), self.any_two) >= 5 * _EVIDENCE
         return enough and self.gap(values, pairs, ranked) < _ALIKE * usual
@@ -140,7 +142,7 @@ class _Log:
         ranks = (numbers.rank() / (numbers.count() + 1)).fill_null(0.5).to_numpy()
         if self.follows_item(name, ranks, ranked=True):
             return True
-        steps = min(self.gap(ranks, rows, ranked=True) for rows in (self.neighbours(self.user), self.next))
+        steps = min(self.gap(ranks, rows, ranked=True) for rows in (self.neighbours(self.user), self.consecutive))
         jumps = steps >= _ALIKE * self.gap(ranks, self.any_two, ranked=True)
         return jumps and numbers.n_unique() > _MANY_VALUES and self._predicts((ranks * 10).astype(np.int64))
 

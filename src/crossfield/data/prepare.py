@@ -125,10 +125,8 @@ def _write(
         found = habits(parts["train"], data) if len(known) == 2 else None
         if found:
             seen = Seen.from_pairs(parts["train"]["user"], parts["train"]["item"], known["user"].height)
-            seen, strength = (
-                origin.with_seen(seen) if origin else seen,
-                Strength(found["unliked"], staged.mean_weight()),
-            )
+            seen = origin.with_seen(seen) if origin else seen
+            strength = Strength(found["unliked"], staged.mean_weight())
             # A refit offers what the model that was scored did, and a few new rows would not show who comes back.
             if data.repeats is None and (before := original or origin) and before.catalogue:
                 found["repeats"] = before.catalogue.repeats

@@ -48,13 +48,13 @@ def guess_roles(source: str, form: Format, given: Json) -> Json:
             named.sort(key=lambda name: not _is_flag(rows[name]))
         if named and role not in given:
             roles[role] = named[0]
-    _settle_counts(rows, roles, given)
-    _settle_outcome(rows, roles, given)
+    _drop_false_outcomes(rows, roles, given)
+    _correct_outcome(rows, roles, given)
     flags = [name for name in free() if _is_flag(rows[name]) and rows[name].n_unique() == 2]
     vague = "rating" not in given and roles.get("rating") in _VAGUE and flags
     ranks = "label" not in roles and "rating" not in roles
     if ranks:
-        _settle_ranking(source, rows, roles, free(), flags, given)
+        _guess_ranking_roles(source, rows, roles, free(), flags, given)
     elif "label" not in roles and vague:
         raise CrossfieldError(_what_to_predict(source, rows, flags, roles.get("rating")))
     if "time" not in given and (time := _event_time(rows, free(), [roles.get("user"), roles.get("item")])):
@@ -93,18 +93,15 @@ def _glance(source: str, form: Format, given: Json) -> pl.DataFrame:
 
 def _named(role: str, columns: list[str]) -> list[str]:
     """The columns that are named like a role, the likeliest first."""
-    plain = {name: re.sub(r"[_.-]", "", name) for name in columns}
     before, after = _AFFIXES.get(role, ("", ""))
-    return [
-        name for word in _NAMES[role].split() for name in columns if re.fullmatch(before + word + after, plain[name])
-    ]
+    return [name for word in _NAMES[role].split() for name in _matching(before + word + after, columns)]
 
 
 def _is_flag(column: pl.Series) -> bool:
     return cells.signed_labels(column.drop_nulls().unique()).null_count() == 0 and column.count() > 0
 
 
-def _settle_counts(rows: pl.DataFrame, roles: dict[str, str], given: Json) -> None:
+def _drop_false_outcomes(rows: pl.DataFrame, roles: dict[str, str], given: Json) -> None:
     """Takes back a label or a rating whose values show a log of positive events: they never vary, or count plays."""
     for role in ("label", "rating"):
         if role in given or not {role, "user", "item"} <= set(roles):
@@ -113,20 +110,24 @@ def _settle_counts(rows: pl.DataFrame, roles: dict[str, str], given: Json) -> No
         if column.n_unique() == 1 and cells.signed_labels(column[:1]).fill_null(1).item() == 1:
             del roles[role]
         elif (values := _as_weights(column, given)) is not None and (values % 1 == 0).all() and values.min() >= 1:
-            long_tail = values.max() > max(100, 20 * np.median(values)) or (
-                values.max() > 10 and np.median(values) == 1
-            )
-            if (long_tail or (role == "label" and roles[role] in _EVENTS.split())) and "label" not in {*roles} - {role}:
+            top, median = values.max(), np.median(values)
+            long_tail = top > max(100, 20 * median) or (top > 10 and median == 1)
+            if role == "label":
+                is_count = long_tail or roles[role] in _EVENTS.split()
+            else:
+                is_count = long_tail and "label" not in roles
+            if is_count:
                 roles.setdefault("weight", roles.pop(role))
 
 
 def _as_weights(column: pl.Series, given: Json) -> Array | None:
     values = kinds.as_numbers(column, given.get("decimal"))
-    fit = values is not None and (values.is_finite() & (values >= 0)).fill_null(False).all() and values.n_unique() > 1
-    return values.to_numpy() if fit and values is not None else None
+    if values is None or values.n_unique() <= 1:
+        return None
+    return values.to_numpy() if (values.is_finite() & (values >= 0)).fill_null(False).all() else None
 
 
-def _settle_ranking(
+def _guess_ranking_roles(
     source: str, rows: pl.DataFrame, roles: dict[str, str], free: list[str], flags: list[str], given: Json
 ) -> None:
     """For a log with no outcome: finds any counts, and stops if its rows may not all be positive events."""
@@ -159,7 +160,7 @@ def _matching(pattern: str, columns: list[str]) -> list[str]:
     return [name for name in columns if re.fullmatch(pattern, re.sub(r"[_.-]", "", name))]
 
 
-def _settle_outcome(rows: pl.DataFrame, roles: dict[str, str], given: Json) -> None:
+def _correct_outcome(rows: pl.DataFrame, roles: dict[str, str], given: Json) -> None:
     """Corrects the label and the rating that names suggest, where the values say otherwise."""
     label = roles.get("label")
     if label and "label" not in given and not _is_flag(rows[label]):
@@ -180,7 +181,8 @@ def _settle_outcome(rows: pl.DataFrame, roles: dict[str, str], given: Json) -> N
 
 def _what_to_predict(source: str, rows: pl.DataFrame, flags: list[str], rating: str | None) -> str:
     columns = [name for name in rows.columns if name not in (cells.SOURCE, cells.LINE)]
-    found = f"Found {len(columns)} column{'s' * (len(columns) > 1)} in {source}: {', '.join(map(repr, columns[:30]))}."
+    count = "1 column" if len(columns) == 1 else f"{len(columns)} columns"
+    found = f"Found {count} in {source}: {', '.join(map(repr, columns[:30]))}."
     if len(columns) == 1:
         return f"{found} Set the separator, as in \"data.format.separator='~'\"."
     if flags:
@@ -195,7 +197,7 @@ def _what_to_predict(source: str, rows: pl.DataFrame, flags: list[str], rating: 
 def _event_time(rows: pl.DataFrame, columns: list[str], keys: list[str | None]) -> str | None:
     """The column that says when each row happened, and not when its user signed up or its click came."""
     named = _named("time", columns)
-    merits = {}
+    candidates = {}
     for name in columns:
         times = stamps.as_times(rows[name])
         if times is None or times.null_count() > 0.01 * len(times) or times.n_unique() == 1:
@@ -205,9 +207,9 @@ def _event_time(rows: pl.DataFrame, columns: list[str], keys: list[str | None]) 
         # One time for each user may be that of a single sitting, if it is named as the time.
         if (name in named and owner == keys[0]) if owner else (in_order or not re.search(_OTHER_DATES, name)):
             complete, clock = not times.has_nulls(), stamps.has_clock(times)
-            merits[name] = (not owner, complete, in_order, clock, name in named, times.median())
-    if merits:
-        return max(merits, key=merits.__getitem__)
+            candidates[name] = (not owner, complete, in_order, clock, name in named, times.median())
+    if candidates:
+        return max(candidates, key=candidates.__getitem__)
     # What is named as the time may count from a start of its own, or need data.time_format, which reading will say.
     for name in named:
         numbers = kinds.as_numbers(rows[name], None)

@@ -55,9 +55,8 @@ class Staged:
         self.heights: list[int] = []
         self.schema: dict[str, pl.DataType] = {}  # later chunks of JSON Lines may bring new columns
         folder.mkdir()
-        self._not_own = {*data.ignore, *(name for side in sides for name in side.columns[1:])} - {
-            *data.columns.values()
-        }
+        joined = {name for side in sides for name in side.columns[1:]}
+        self._ignored_or_joined = {*data.ignore, *joined} - {*data.columns.values()}
         given, hashes = self._write_text(data, sides, limit)
         originals = self._find_originals(data, given, hashes)
         del hashes
@@ -113,7 +112,7 @@ class Staged:
 
     def _own_columns(self) -> list[str]:
         """Those that the main source brings, and that are not ignored."""
-        return [name for name in self.schema if not name.startswith("_") and name not in self._not_own]
+        return [name for name in self.schema if not name.startswith("_") and name not in self._ignored_or_joined]
 
     def _find_originals(self, data: Data, given: Counter[str], whole: Array) -> Array | None:
         """Each row's first copy.

@@ -1,15 +1,12 @@
 """What each part of a data set holds."""
 
-import io
-
 import numpy as np
-from rich.console import Console
-from rich.table import Column, Table
 
 from crossfield.data.dataset import Part
 from crossfield.data.habits import repeats_as_text
 from crossfield.data.reading import times
 from crossfield.schema import Json
+from crossfield.system.console import as_table
 
 
 def of_part(part: Part) -> Json:
@@ -37,14 +34,8 @@ def part_rows(summary: Json) -> list[dict[str, str]]:
 
 
 def as_text(summary: Json) -> str:
-    rows = part_rows(summary)
-    table = Table(*(Column(key, justify="right") for key in rows[0]), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*row.values())
-    text = io.StringIO()
-    Console(file=text, width=200, color_system=None, force_jupyter=False).print(table)
     fields = ", ".join(f"{field['name']} ({field['kind']}, {field['values']:,})" for field in summary["fields"])
-    lines = [f"Split: {summary['split']}", text.getvalue().rstrip()]
+    lines = [f"Split: {summary['split']}", as_table(part_rows(summary))]
     if copies := summary.get("copies"):
         lines.append(f"Copies: {copies:,} rows repeat an earlier event. Training sees each event once.")
     if start := summary.get("start"):

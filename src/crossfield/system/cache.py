@@ -11,12 +11,12 @@ from crossfield.system import files, owner
 from crossfield.system.workspace import Workspace
 
 _NOT_ENTRIES = ("locks", "kernels", "multirun")  # small, and used by libraries that take none of our locks
-_held: dict[Path, BaseFileLock] = {}  # a lock for each list of this process, which ends with it however it ends
+_held: dict[Path, BaseFileLock] = {}  # on this process's lists of entries in use; even a kill releases them
 
 
 def use(workspace: Workspace, entry: Path) -> Path:
     """Marks an entry as just used, and keeps it for as long as this process lives. Call it before reading or making."""
-    with _turn(workspace):
+    with _cache_lock(workspace):
         listing = workspace.cache("locks") / f"{files.digest(owner.this_process())}.uses"
         if listing not in _held:
             _held[listing] = FileLock(f"{listing}.lock", thread_local=False)
@@ -41,7 +41,7 @@ def made(workspace: Workspace, kind: str, name: str, make: Callable[[Path], obje
 def prune(workspace: Workspace, most_gib: float) -> list[Path]:
     """Removes the least recently used entries until the rest fit, or are all in use. Gives those that it removed."""
     removed = []
-    with _turn(workspace):
+    with _cache_lock(workspace):
         entries = sorted(_entries(workspace))
         excess = sum(size for _, size, _ in entries) - most_gib * 2**30
         in_use = _in_use(workspace)
@@ -49,7 +49,7 @@ def prune(workspace: Workspace, most_gib: float) -> list[Path]:
             if excess <= 0:
                 break
             if _key(entry) not in in_use:
-                with suppress(Timeout), _unlocked(workspace, entry):
+                with suppress(Timeout), _entry_locks(workspace, entry):
                     if entry.is_dir() and not entry.is_symlink():
                         files.discard(entry)
                     else:
@@ -59,7 +59,7 @@ def prune(workspace: Workspace, most_gib: float) -> list[Path]:
     return removed
 
 
-def _turn(workspace: Workspace) -> BaseFileLock:
+def _cache_lock(workspace: Workspace) -> BaseFileLock:
     return FileLock(workspace.cache("locks") / "cache")
 
 
@@ -95,7 +95,7 @@ def _in_use(workspace: Workspace) -> set[str]:
 
 
 @contextmanager
-def _unlocked(workspace: Workspace, entry: Path) -> Iterator[None]:
+def _entry_locks(workspace: Workspace, entry: Path) -> Iterator[None]:
     """Holds the locks under which an entry is made, or raises Timeout if someone else has one."""
     with ExitStack() as locks:
         for path in (entry.with_name(_name(entry)).with_suffix(".lock"), workspace.cache("locks") / _name(entry)):

@@ -12,7 +12,8 @@ from crossfield.data.features.leaks import LeakCheck
 from crossfield.data.reading import sql
 from crossfield.data.reading.table import MAX_FIELDS
 from crossfield.data.reading.targets import LABEL, RATING
-from crossfield.data.staging import TIME, Staged
+from crossfield.data.reading.times import TIME
+from crossfield.data.staging import Staged
 from crossfield.errors import require
 from crossfield.schema import Array, Field, Kind
 from crossfield.settings.data import Data, FieldChoice
@@ -67,7 +68,7 @@ def judge_columns(sample: pl.DataFrame, weights: Array, data: Data) -> tuple[Cho
             left_out[name] = "describes neither the user nor the item, so a ranking would not know it"
         elif name in data.derive and (leak := _leaking_input(sample, name, leaks, data)):
             left_out[name] = f"is made from '{leak}', which {_LEAKS}"
-        elif isinstance(verdict := _judge(sample, name, leaks, data), str):
+        elif isinstance(verdict := _kinds_or_reason(sample, name, leaks, data), str):
             left_out[name] = verdict
         else:
             fields[name] = [FieldChoice(kind=kind) for kind in verdict]
@@ -95,10 +96,10 @@ def _leaking_input(sample: pl.DataFrame, name: str, leaks: LeakCheck, data: Data
     """An expression may blur a leak just enough to pass the check itself."""
     trusted = {*data.fields, *data.columns.values()}
     inputs = (column for column in sql.inputs_of(name, data.derive[name]) if column not in trusted)
-    return next((column for column in inputs if _judge(sample, column, leaks, data) == _LEAKS), None)
+    return next((column for column in inputs if _kinds_or_reason(sample, column, leaks, data) == _LEAKS), None)
 
 
-def _judge(sample: pl.DataFrame, name: str, leaks: LeakCheck, data: Data) -> list[Kind] | str:
+def _kinds_or_reason(sample: pl.DataFrame, name: str, leaks: LeakCheck, data: Data) -> list[Kind] | str:
     """The kinds that a column enters as, or the reason to keep it out."""
     column = sample[name]
     if column.count() == 0:

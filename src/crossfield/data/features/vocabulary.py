@@ -48,7 +48,7 @@ def fit_fields(
         )
     for part in data.calendar:
         name = f"_{part}"  # no column can have this name
-        hours = train.select((pl.col("_time") // _HOUR * _HOUR).unique()).collect(engine="streaming").to_series()
+        hours = train.select((pl.col(times.TIME) // _HOUR * _HOUR).unique()).collect(engine="streaming").to_series()
         seen = times.calendar(hours, part).unique()
         vocabularies[name] = seen.gather(seen.cast(pl.Int8).arg_sort())
         fields.append(Field(name, "categorical", len(seen) + 1, calendar=part))

@@ -142,7 +142,7 @@ def _in_chunks(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 def _read_parquet(path: Path, expected: Collection[str]) -> Iterator[pl.DataFrame]:
     first = 1
     with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16) as file:
-        # pandas saves an index that has no name under such a one.
+        # pandas saves an index that has no name under a name like this.
         index = [name for name in file.schema_arrow.names if re.fullmatch(r"__index_level_\d+__", name)]
         for stored in file.iter_batches(CHUNK_ROWS):
             batch = stored.drop_columns([name for name in index if column_name(name) not in expected])

@@ -79,18 +79,18 @@ def find_dialect(path: Path, form: Format, expected: Collection[str], optional: 
     separators = dict.fromkeys(filter(None, (form.separator, *_SEPARATORS)))
     guesses = [_header(head, separator, form.quote, known) for separator in separators]
     # A separator that the user set gives way only to a header that another one finds.
-    best = max(guesses, key=lambda guess: (guess[0], guess[1].separator == form.separator, len(guess[1].names)))
-    if len(best[1].names) == 1 and not best[0] and not form.separator and form.kind != "libfm":
-        best = _header(head, " ", form.quote, known)  # the last resort, since names and cells may hold spaces
-    if not headless and not best[0]:
-        _require_header(path, head, best[1])
-    if best[0] >= 2 or not headless:
-        return best[1]
+    hits, best = max(guesses, key=lambda guess: (guess[0], guess[1].separator == form.separator, len(guess[1].names)))
+    if len(best.names) == 1 and not hits and not form.separator and form.kind != "libfm":
+        hits, best = _header(head, " ", form.quote, known)  # the last resort, since names and cells may hold spaces
+    if not headless and not hits:
+        _require_header(path, head, best)
+    if hits >= 2 or not headless:
+        return best
     if form.kind == "libfm":
         return None
-    separator, names = best[1].separator, form.columns or []
+    names = form.columns or []
     fewer = [name for name in names if column_name(name) not in optional]
-    return Dialect(separator, form.quote, fewer if len(best[1].names) == len(fewer) else names, 0)
+    return Dialect(best.separator, form.quote, fewer if len(best.names) == len(fewer) else names, 0)
 
 
 def _require_header(path: Path, head: list[str], dialect: Dialect) -> None:
