@@ -131,7 +131,10 @@ def test_users_who_come_back_are_offered_their_own_items():
 def test_users_who_each_come_once_are_judged_on_their_later_events():
     sittings = EVENTS.sort("user", "time").with_columns(time=pl.int_range(pl.len()))
     sittings.write_csv("sittings.csv")
-    assert rank("sittings.csv", "model=next_item").metrics["valid"]["ndcg"] > 0.3
+    result = rank("sittings.csv", "model=next_item")
+    assert result.metrics["valid"]["ndcg"] > 0.3
+    found = crossfield.evaluate(result.model, sittings[1680:1890])
+    assert found["ndcg_at_10"].item() == pytest.approx(result.metrics["valid"]["ndcg"])
 
 
 def test_a_network_ranks_from_sampled_negatives_and_offers_new_items():
@@ -180,6 +183,10 @@ def test_a_champion_orders_by_its_ranker_and_predicts_with_its_winner(log):
 def test_lists_of_different_lengths_are_not_compared(runs):
     with pytest.raises(CrossfieldError, match=r"differ in evaluation\.k"):
         crossfield.compare(runs["ease"], rank("events.csv", "model=ease", "evaluation.k=50"))
+    EVENTS.with_columns(click=pl.int_range(pl.len()) % 3 > 0).write_csv("mixed.csv")
+    for settings in (["model=ease", "evaluation.k=50"], ["model=ease"], ["model=lr"]):
+        rank("mixed.csv", "data.label=click", *settings)
+    assert "ndcg_at_10" in crossfield.compare()  # with none named, the latest ranking run sets the length
     assert (
         crossfield.compare(runs["ease"].model, runs["ials"].model, rows=TEST.filter(user=TEST["user"][0])).height == 2
     )
@@ -213,3 +220,29 @@ def test_a_slice_of_the_rows_has_an_ideal_list_of_its_own(runs):
     model, rows = runs["next_item"].model, VALID.with_columns(half=pl.int_range(pl.len()) % 2)
     found = crossfield.evaluate(model, rows, by="half")["ndcg_at_10"][1]
     assert found == pytest.approx(plain_figures(model.recommend(), rows.filter(half=1))["ndcg"])
+
+
+def test_a_history_that_holds_the_rows_is_noticed_however_rare_the_clicks():
+    ignored = EVENTS.join(pl.DataFrame({"later": range(1, 121)}), how="cross")
+    ignored = ignored.select("user", "item", pl.col("time") + pl.col("later"), click=0)
+    rows = pl.concat([EVENTS.with_columns(click=1), ignored]).sort("time")
+    rows.head(50_000).write_csv("ads.csv")
+    model, later = rank("ads.csv", "model=ease", "data.label=click", "data.repeats=true").model, rows[50_000:60_000]
+    with pytest.raises(CrossfieldError, match="may hold these rows"):
+        crossfield.evaluate(model, later, history=later)
+
+
+def test_a_champion_saved_with_a_history_is_not_compared_on_it(runs):
+    EVENTS.with_columns(click=pl.int_range(pl.len()) % 5 > 0).write_csv("liked.csv")
+    champion = replace(rank("liked.csv", "model=lr", "data.label=click").model, ranker=runs["ease"].model)
+    later = pl.read_csv("liked.csv")[1890:]
+    champion.with_history(later).save("fresh")
+    with pytest.raises(CrossfieldError, match="may hold these rows"):
+        crossfield.compare("fresh", champion, rows=later)
+
+
+def test_a_champion_of_one_factorization_folds_in_events_with_no_rating(runs):
+    EVENTS.with_columns(stars=pl.int_range(pl.len()) % 5 + 1).write_csv("rated.csv")
+    winner, ranker = rank("rated.csv", "model=mf_als", "data.rating=stars", "fit.epochs=1").model, runs["ease"].model
+    lists = replace(winner, ranker=ranker).fold_in(NEWCOMER).recommend(["new"])
+    assert lists["item"].equals(ranker.fold_in(NEWCOMER).recommend(["new"])["item"])

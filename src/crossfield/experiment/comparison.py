@@ -39,7 +39,7 @@ def found_runs(workspace: Workspace, experiment: str, wanted: Sequence[str], que
             with tracking.opened(workspace, experiment) as store:
                 runs += [store.download_scores(run, Path(downloads) / run) for run in store.find(names, query)]
         require(runs, f"The experiment '{experiment}' has no finished training run to compare.")
-        yield runs if wanted else [run for run in runs if entries.comparable(runs[0], run)]
+        yield runs if wanted else entries.like_the_first(runs)
 
 
 def of_runs(runs: list[RunFolder], options: Evaluation, scores: Mapping[str, Any], baseline: str | None) -> Leaderboard:

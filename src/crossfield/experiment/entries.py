@@ -74,11 +74,16 @@ def shared_truth(runs: list[RunFolder]) -> dict[str, pl.DataFrame]:
     return truth
 
 
-def comparable(first: RunFolder, other: RunFolder) -> bool:
+def like_the_first(runs: list[RunFolder]) -> list[RunFolder]:
+    """Those on the first one's rows. Of the ones that rank, those whose lists are like the first of them."""
+    kept = [run for run in runs if _same_parts(runs[0], run)]
+    first_ranking = next((run for run in kept if run.ranks), kept[0])
+    return [run for run in kept if _same_lists(first_ranking, run)]
+
+
+def _same_parts(first: RunFolder, other: RunFolder) -> bool:
     digests = first.record.data["rows"], other.record.data["rows"]
-    return _same_lists(first, other) and all(
-        _same_rows(_truth(first, p), _truth(other, p), digests[0][p] == digests[1][p]) for p in HELD_OUT
-    )
+    return all(_same_rows(_truth(first, p), _truth(other, p), digests[0][p] == digests[1][p]) for p in HELD_OUT)
 
 
 def _same_lists(first: RunFolder, other: RunFolder) -> bool:

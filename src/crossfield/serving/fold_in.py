@@ -12,7 +12,6 @@ from crossfield.errors import CrossfieldError, require
 from crossfield.models.mf import MF
 from crossfield.schema import FALLBACK
 from crossfield.serving.history import event_rows, with_events
-from crossfield.serving.labelled import LATER_EVENTS
 from crossfield.serving.member import Member
 from crossfield.serving.predictor import Predictor
 from crossfield.serving.rankers import ranks_by_events
@@ -27,9 +26,9 @@ def fold_in(model: P, raw: pl.DataFrame) -> P:
     roles = model.encoder.roles
     rows = model.encoder.first_fields(2).clean(raw, also=tuple(roles.columns.values()))
     events = event_rows(model, TargetReader(roles, model.encoder.decimal)(rows))
-    if len(model.members) == 1 and isinstance(model.members[0].scorer, MF):
+    if len(model.members) == 1 and isinstance(model.members[0].scorer, MF) and (roles.rating or roles.label) in rows:
         model = _with_solved_users(model, raw)
-    return replace(with_events(model, events), facts=model.facts | {LATER_EVENTS: True})
+    return with_events(model, events)
 
 
 def _with_solved_users(model: P, raw: pl.DataFrame) -> P:

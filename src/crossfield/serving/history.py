@@ -53,7 +53,7 @@ def with_history(model: P, log: Any) -> P:
     elif (count := sum(rows.height for rows in chunks())) and not ranks:
         why = "has no time to tell which events came earlier" if encoder.history else "reads no history"
         say(f"{model.name} {why}, so these {count:,} events change no score.")
-    model = replace(model, encoder=encoder, facts=model.facts | ({LATER_EVENTS: True} if history or ranks else {}))
+    model = replace(model, encoder=encoder, facts=model.facts | ({LATER_EVENTS: True} if history else {}))
     return with_events(model, pl.concat(pairs, how="diagonal")) if pairs else model
 
 
@@ -71,5 +71,7 @@ def event_rows(model: Predictor, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_events(model: P, events: pl.DataFrame) -> P:
+    """A copy whose catalogue holds these `event_rows`, as does that of its ranking model."""
     ranker = model.ranker and with_events(model.ranker, events)
-    return replace(model, catalogue=model.catalogue and model.catalogue.with_rows(events), ranker=ranker)
+    facts = model.facts | ({LATER_EVENTS: True} if ranker or ranks_by_events(model) else {})
+    return replace(model, catalogue=model.catalogue and model.catalogue.with_rows(events), ranker=ranker, facts=facts)

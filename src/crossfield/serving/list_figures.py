@@ -3,10 +3,11 @@
 import numpy as np
 import polars as pl
 
+from crossfield.data.catalogue import Catalogue
 from crossfield.errors import require
 from crossfield.serving.labelled import HARMLESS_SHARE, LATER_EVENTS, LabelledRows
 from crossfield.serving.rankers import log_of, ranks_by_events
-from crossfield.serving.ranking import HeldOut
+from crossfield.serving.ranking import HeldOut, Whom
 from crossfield.serving.sides import pair_columns_read
 from crossfield.settings.run import Evaluation
 from crossfield.tasks.known import at_k
@@ -16,7 +17,7 @@ _FEWEST_USERS = 100  # a figure of fewer would be noise
 
 
 def why_no_lists(scored: LabelledRows, options: Evaluation) -> str | None:
-    """Why a model with a catalogue can have no such figures."""
+    """Why these rows can give no top-k figures for the model, which has a catalogue."""
     model = scored.model.ranker or scored.model
     assert model.catalogue is not None
     if scored.model.facts.get(LATER_EVENTS) and (not ranks_by_events(model) or _is_in_history(scored)):
@@ -36,7 +37,12 @@ def _is_in_history(scored: LabelledRows) -> bool:
         return False
     if log.timed and "time" not in scored.rows:
         return True
-    return log.holds(catalogue.interactions_of(scored.rows)).sum() > HARMLESS_SHARE * scored.rows.height
+    events = catalogue.interactions_of(_in_mean_weights(scored, catalogue))  # few of the rows, if clicks are rare
+    return log.holds(events).sum() > HARMLESS_SHARE * len(events.items)
+
+
+def _in_mean_weights(scored: LabelledRows, catalogue: Catalogue) -> pl.DataFrame:
+    return scored.rows.with_columns(pl.selectors.by_name("weight", require_all=False) / catalogue.strength.mean_weight)
 
 
 def with_ranks(scored: LabelledRows, options: Evaluation) -> tuple[pl.DataFrame, dict[str, float]]:
@@ -45,9 +51,12 @@ def with_ranks(scored: LabelledRows, options: Evaluation) -> tuple[pl.DataFrame,
     assert model.catalogue is not None
     items, users = model.catalogue.items.height, options.ranking_users
     users = users if RANKING in model.outputs else min(users, options.ranking_pairs // items)
-    held_out = HeldOut(model.catalogue, scored.rows, None, options.k, users, "known")
+    whom: Whom = "new too" if ranks_by_events(model) else "known"
+    held_out = HeldOut(model.catalogue, _in_mean_weights(scored, model.catalogue), None, options.k, users, whom)
     if held_out.wanted.is_empty():
-        require(RANKING not in scored.model.outputs, "No known user has a new item of the catalogue in these rows.")
+        require(
+            RANKING not in scored.model.outputs, "No user with earlier events has a new item of the catalogue here."
+        )
         return scored.rows, {}
     rows, figures = scored.rows.with_columns(wanted_within=held_out.wanted_within), dict[str, float]()
     counted = held_out.wanted["place"].unique().to_numpy()

@@ -20,6 +20,7 @@ from crossfield.tasks.known import Outputs
 from crossfield.tasks.ranking import RANKING
 
 OWN_HALF_LIFE = 100.0  # events
+Whom = Literal["known", "new too", "all"]
 
 
 class HeldOut:
@@ -38,7 +39,7 @@ class HeldOut:
         earlier: pl.DataFrame | None,
         k: int,
         most_users: int,
-        whom: Literal["known", "new too", "all"] = "new too",
+        whom: Whom = "new too",
     ) -> None:
         self.catalogue, self.k, self.rows = catalogue, k, rows.height
         self.earlier = earlier = rows.clear() if earlier is None else earlier
