@@ -1,4 +1,4 @@
-"""The tests that every model must pass, for your own. In a file that pytest runs from your project's folder:
+"""The tests that every click or rating model must pass. For your own, run pytest in your project on this:
 
     from crossfield.testing import ModelContract
 

@@ -1,1 +1,1 @@
-"""Metrics, calibration, intervals and the report. Nothing here imports torch."""
+"""The leaderboard: baselines, the blend, intervals and the report. Nothing here imports torch."""

@@ -75,7 +75,7 @@ class Blend:
         return pl.LazyFrame(columns)
 
     def outputs_over_seeds(self) -> Outputs:
-        """Over each seed of each member in turn, as the saved blend holds them."""
+        """The outputs with a weight for each seed of each member in turn, as the saved blend holds them."""
         seeds = [len(model.seeds["test"]) if model in self.members else 0 for model in self.models]
         return Outputs(
             (task, replace(line, weights=[w / n for w, n in zip(line.weights, seeds, strict=True) for _ in range(n)]))

@@ -86,10 +86,8 @@ def of_curves(board: Leaderboard) -> list[Chart]:
             charts.append(Chart(heading, note, found[name].columns[1:], axis, axis, lines, diagonal=True))
     if lines := _lines(found["learning"], found["learning"]["model"].unique(maintain_order=True)[:_MOST_LINES]):
         x, y = np.concatenate(list(lines.values())).T.tolist()
-        note, titles = (
-            "The leading models, epoch by epoch. Each keeps its best.",
-            ("epoch", f"valid {board.metric.title}"),
-        )
+        note = "The leading models, epoch by epoch. Each keeps its best."
+        titles = "epoch", f"valid {board.metric.title}"
         charts.append(Chart("Learning", note, titles, Axis.covering(x, whole=True), Axis.covering(y), lines))
     return charts
 

@@ -190,12 +190,12 @@ class Leaderboard:
         return Contest(title, metric, winner, reference, gaps, bootstrap.too_little)
 
     def lead(self, entry: Entry, rival: Entry, metric: Metric) -> Interval:
-        """On the test rows. Positive where `entry` is the better."""
+        """How far `entry` is ahead of `rival` on the test rows."""
         ours, theirs = (metric.sign * each.replicates[metric.name] for each in (entry, rival))
         return self.bootstraps[known.task_of(metric)].interval(ours, theirs)
 
     def lead_over_mean(self, entry: Entry) -> Interval:
-        """In the task's first metric, over giving every test row their mean outcome."""
+        """How far it is ahead, in the task's first metric, of predicting the test rows' mean outcome for each."""
         bootstrap, metric = self.bootstraps[self.task], self.task.metrics[0]
         truth = bootstrap.outcomes.truth
         flat = bootstrap.replicates(metric, np.full(len(truth), bootstrap.outcomes.mean(truth)))
@@ -213,7 +213,7 @@ class Leaderboard:
         return lead.value > _CLEARLY * (lead.value - lead.low)
 
     def beats_baselines(self) -> bool:
-        """Whether it is also ahead of every other baseline there."""
+        """Whether the winner `beats_constant`, and is ahead of every baseline on validation."""
         best_baseline = max(self._standing(entry, self.metric) for entry in self.entries if entry.kind == "baseline")
         return self.beats_constant and self._standing(self.winner, self.metric) > best_baseline
 

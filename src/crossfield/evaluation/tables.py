@@ -33,8 +33,13 @@ def filled(rows: Rows) -> Rows:
     return [{key: row[key] for key in used} for row in rows if any(row[key] for key in used[1:])]
 
 
+def _tested(board: Leaderboard) -> str:
+    """Rows are called test rows only where there are validation rows too."""
+    return "test " if board.chosen_on == "valid" else ""
+
+
 def heading(board: Leaderboard) -> str:
-    test, tested = board.truth["test"], "test " * (board.chosen_on == "valid")
+    test, tested = board.truth["test"], _tested(board)
     order = f"in order of {verdicts.ordering(board, board.contests[0])}"
     if not board.ranks:
         return f"Leaderboard: {test.height:,} {tested}rows, {order}"
@@ -49,7 +54,7 @@ def standing(board: Leaderboard, entry: Entry) -> dict[str, str]:
     return {
         "model": entry.name,
         f"valid {metric.title}": number(entry.valid.get(metric.name)),
-        f"{'test ' * (board.chosen_on == 'valid')}{metric.title}": number(entry.test.get(metric.name)),
+        f"{_tested(board)}{metric.title}": number(entry.test.get(metric.name)),
         "stale": number((entry.stale or entry.test).get(metric.name)) if board.reads_history else "",
         "seed sd": number(entry.spread.get(metric.name)),
         f"gap to {contest.reference.name}": number(gap.value if gap else None, "+.4f"),
@@ -105,7 +110,7 @@ def as_text(board: Leaderboard) -> str:
 
 def _wrapped(sentences: list[str], later_indent: str = "") -> str:
     wrapper = textwrap.TextWrapper(_WIDTH, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
-    return "\n".join(wrapper.fill(later_indent * bool(n) + sentence) for n, sentence in enumerate(sentences))
+    return "\n".join(wrapper.fill(later_indent + sentence if n else sentence) for n, sentence in enumerate(sentences))
 
 
 def as_records(board: Leaderboard) -> list[Json]:

@@ -37,7 +37,7 @@ def verdict(board: Leaderboard, contest: Contest) -> list[str]:
         (close if not gap.excludes_zero else better if contest.metric.sign * gap.value > 0 else worse).append(name)
     if len(worse) > _MOST_NAMED:
         aside = any(e.kind == "blend" and e.name not in (*contest.gaps, contest.reference.name) for e in board.entries)
-        worse[:] = ["all the others" + ", the blend aside" * bool(aside)]
+        worse[:] = ["all the others, the blend aside" if aside else "all the others"]
     found = [f"{words} {contest.reference.name}: {', '.join(names)}." for words, names in groups.items() if names]
     return [f"{contest.title}, by {figure}: {contest.winner.name}.", *found]
 
@@ -103,7 +103,8 @@ def reasons(board: Leaderboard) -> list[str]:
         found.append(f"Made of: {listed(shares)}.")
     if board.explanation and not too_little(board.contests[0]):
         worth = ", ".join(f"{field} {lost:.4f}" for field, lost in list(board.explanation.worth.items())[:5])
-        found += [f"{board.metric.title} that {name} loses when a field is shuffled: {worth}."] * bool(worth)
+        if worth:
+            found.append(f"{board.metric.title} that {name} loses when a field is shuffled: {worth}.")
         found += [_weakness(board, segment) for segment in board.explanation.weak[:3] if segment.clear]
     return found
 
@@ -131,6 +132,6 @@ def notes(board: Leaderboard) -> list[str]:
         and any(entry.kind == "model" and len(entry.seeds["test"]) == 1 for entry in board.entries)
     ):
         found.append("With one seed, intervals leave out the noise between seeds; list more in conf/pipeline.yaml.")
-    if listed := [entry.name for entry in board.entries if entry.kind == "outside" and not entry.eligible]:
-        found.append(f"Listed without validation rows, so not in the running: {', '.join(listed)}.")
+    if test_only := [entry.name for entry in board.entries if entry.kind == "outside" and not entry.eligible]:
+        found.append(f"Listed without validation rows, so not in the running: {', '.join(test_only)}.")
     return found

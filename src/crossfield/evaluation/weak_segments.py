@@ -167,7 +167,8 @@ def _value(field: Field, code: int, encoder: Encoder) -> str:
             return "is missing"
         buckets, edges = np.flatnonzero(_bands(field) == code), (-math.inf, *field.edges, math.inf)
         low, high = edges[buckets[0] - 1], edges[buckets[-1]]
-        return " and ".join([f"≥ {low:g}"] * math.isfinite(low) + [f"< {high:g}"] * math.isfinite(high)) or "is given"
+        bounds = [f"{sign} {edge:g}" for sign, edge in (("≥", low), ("<", high)) if math.isfinite(edge)]
+        return " and ".join(bounds) or "is given"
     if code == FALLBACK:
         return "is rare or unseen"
     value = encoder.vocabularies[field.name][code - 1]

@@ -24,10 +24,8 @@ def entries_of(runs: list[RunFolder]) -> dict[Entry, list[RunFolder]]:
     entries, used = {}, Counter[str]()
     for group in groups:
         first = group[0].record
-        own, others = (
-            flatten(first.config),
-            [flatten(g[0].record.config) for g in groups if g[0].record.name == first.name],
-        )
+        own = flatten(first.config)
+        others = [flatten(g[0].record.config) for g in groups if g[0].record.name == first.name]
         keys = [
             key for key in own if key not in ("seed", "out") and any(o.get(key, own[key]) != own[key] for o in others)
         ]

@@ -19,9 +19,10 @@ _EVENTS_AT_ONCE = 1 << 15
 def with_negatives(model: str, dataset: Dataset, negatives: int, workspace: Workspace) -> tuple[Part, Array, float]:
     """The rows, how often they use each id, and the share of their negatives that an epoch should take."""
     catalogue = dataset.ranking_catalogue
-    if dataset.encoder.history or catalogue.pair_columns:
-        steps = ["set data.history=false"] * bool(dataset.encoder.history)
-        steps += [f"add {', '.join(catalogue.pair_columns)} to data.ignore"] * bool(catalogue.pair_columns)
+    steps = ["set data.history=false"] if dataset.encoder.history else []
+    if catalogue.pair_columns:
+        steps.append(f"add {', '.join(catalogue.pair_columns)} to data.ignore")
+    if steps:
         raise UnmetNeedError(f"{model} learns to rank from random user-item pairs, so {' and '.join(steps)}.")
     draws = int(np.clip(_ROOMY_ROWS // (negatives * len(dataset.train)), 1, _MOST_DRAWS))
     name = files.digest(dataset.digest, negatives, code_digest(__name__))
@@ -37,13 +38,12 @@ def with_negatives(model: str, dataset: Dataset, negatives: int, workspace: Work
 def _write(dataset: Dataset, negatives: int, folder: Path) -> None:
     """All rows are made from the user's and the item's latest values, so nothing else tells the two classes apart."""
     catalogue, train, rng = dataset.ranking_catalogue, dataset.train, np.random.default_rng(0)
-    positive = np.flatnonzero(
-        np.all([np.ones(len(train)), *(train[n] for n in ("label", "weight") if n in train)], axis=0)
-    )
-    sides, writer = (
-        Sides(dataset.encoder, catalogue.users, catalogue.items),
-        PartWriter(folder, len(positive) * (1 + negatives)),
-    )
+    positive = np.arange(len(train))
+    for name in ("label", "weight"):
+        if name in train:
+            positive = positive[train[name][positive] > 0]
+    sides = Sides(dataset.encoder, catalogue.users, catalogue.items)
+    writer = PartWriter(folder, len(positive) * (1 + negatives))
     counts = np.zeros(dataset.encoder.layout.offsets[-1], np.int64)
     for rows in np.array_split(rng.permutation(positive), len(positive) // _EVENTS_AT_ONCE + 1):
         items = np.column_stack(

@@ -37,11 +37,8 @@ def _with_solved_users(model: P, raw: pl.DataFrame) -> P:
         raise CrossfieldError(
             "To fold in users, a model must rank by events, or be a factorization whose users are not hashed."
         )
-    user, item, target = (
-        str(encoder.roles.user),
-        str(encoder.roles.item),
-        str(encoder.roles.rating or encoder.roles.label),
-    )
+    user, item = str(encoder.roles.user), str(encoder.roles.item)
+    target = str(encoder.roles.rating or encoder.roles.label)
     require_columns(raw, {target: "what the new users thought"})
     require(raw.height, "There are no ratings to fold in.")
     rows = TargetReader(encoder.roles, encoder.decimal)(encoder.clean(raw, also=(target,)))

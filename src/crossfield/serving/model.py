@@ -60,7 +60,10 @@ class Model(Predictor):
         return with_history(self, log)
 
     def predict(self, rows: Any, *, history: Any = None) -> Any:
-        """A Polars or pandas frame, or a list of records, with `click_probability`, `predicted_rating` or both."""
+        """Returns the rows with their predictions: `click_probability`, `predicted_rating` or `ranking_score`.
+
+        The rows are a Polars or pandas frame, or a list of records.
+        """
         return super().predict(rows) if history is None else self.with_history(history).predict(rows)
 
     def fold_in(self, ratings: Any) -> Self:

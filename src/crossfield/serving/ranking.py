@@ -10,7 +10,8 @@ import polars as pl
 from crossfield.data.catalogue import Catalogue, Seen
 from crossfield.data.interactions import Interactions
 from crossfield.models.popularity import OwnItems, Popularity
-from crossfield.schema import Array
+from crossfield.schema import Array, Layout
+from crossfield.serving.member import Member
 from crossfield.serving.predictor import Predictor
 from crossfield.serving.rankers import log_of, ranks_by_events, untrained, user_blocks
 from crossfield.serving.sides import Sides
@@ -24,12 +25,16 @@ Whom = Literal["known", "new too", "all"]
 
 
 class HeldOut:
-    """Rows hold `group`, which tells users apart, the catalogue's `user` and `item` codes, and any `time`, `label` and
-    `weight`. `earlier` rows are known to the model, as training rows are. `whom` says who is ranked for:
+    """The users to rank for, what a model may know of them, and the items that their lists should hold.
 
-    - `known`: the users of the training or the earlier rows, who must find items of the catalogue that may be offered.
-    - `new too`: also other users, whose first half of rows is then known.
-    - `all`: every user, who must find every positive item, by its `item_group`. That is the same for any catalogue.
+    Rows hold `group`, which tells users apart, the catalogue's `user` and `item` codes, and any `time`, `label` and
+    `weight`. `earlier` rows are known to the model, as training rows are. A user's `place` is their row in the lists.
+
+    `whom` is one of:
+
+    - `known`: the users of the training or the earlier rows. Only items that the model may offer them are wanted.
+    - `new too`: also other users, the first half of whose rows is given to the model.
+    - `all`: every user, and every positive item, told apart by `item_group`. That is the same for any catalogue.
     """
 
     def __init__(
@@ -64,11 +69,8 @@ class HeldOut:
 
         everything = np.arange(catalogue.items.height)
         seen = Seen.from_pairs(self.past["user"].to_numpy(), self.past["item"].to_numpy(), len(self))
-        self.exclusions = [
-            LeftOut(catalogue.seen, self.codes, everything),
-            LeftOut(seen, np.arange(len(self)), everything),
-        ]
-        self.exclusions = [] if catalogue.repeats else self.exclusions
+        own_items = [LeftOut(catalogue.seen, self.codes, everything), LeftOut(seen, np.arange(len(self)), everything)]
+        self.exclusions = [] if catalogue.repeats else own_items
         wanted = wanted.join(places, on="group", maintain_order="left")
         if whom != "all":
             keys = self._keys(wanted["place"].to_numpy(), wanted["item"].to_numpy())
@@ -89,7 +91,7 @@ class HeldOut:
         return within
 
     def ranks(self, lists: Array) -> Array:
-        """Each row's, given each user's items [users, k]."""
+        """The place of each row's item in its user's list, from 1, or infinity. `lists` is [users, k]."""
         row, place, item = self.wanted.select("row", "place", "item").to_numpy().T
         ranks, (hit, position) = np.full(self.rows, np.inf, np.float32), np.nonzero(lists[place] == item[:, None])
         ranks[row[hit]] = np.where(item[hit] >= 0, position + 1, np.inf)
@@ -140,18 +142,23 @@ class HeldOut:
 
     def baseline_lists(self, like: Predictor) -> dict[str, Array]:
         """Those of each baseline that suits the log, by its name."""
-        layout, members = like.encoder.layout, {}
-        if log_of(self.catalogue).timed:
-            members["recent_popularity"] = untrained(Popularity, layout, recent=True)
-        if self.catalogue.repeats:
-            members["own_items"] = untrained(OwnItems, layout, half_life=OWN_HALF_LIFE)
         return {"popularity": self.popular_lists()} | {
             name: self.lists(replace(like, members=[member], outputs=ranking_outputs([1.0])))
-            for name, member in members.items()
+            for name, member in further_baselines(self.catalogue, like.encoder.layout).items()
         }
 
     def _no_lists(self) -> Array:
         return np.empty((0, min(self.k, self.catalogue.items.height)), np.int64)
+
+
+def further_baselines(catalogue: Catalogue, layout: Layout) -> dict[str, Member]:
+    """Those that suit the log, besides popularity."""
+    members = {}
+    if log_of(catalogue).timed:
+        members["recent_popularity"] = untrained(Popularity, layout, recent=True)
+    if catalogue.repeats:
+        members["own_items"] = untrained(OwnItems, layout, half_life=OWN_HALF_LIFE)
+    return members
 
 
 def ranking_outputs(weights: list[float]) -> Outputs:

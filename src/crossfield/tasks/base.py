@@ -11,7 +11,7 @@ from crossfield.tasks.metrics import Metric, Outcomes
 
 
 class Task:
-    """`training`, wherever it is taken, is the training part's entry in a data set's summary."""
+    """What is predicted, and how it is judged. `training` is the training part's entry in a data set's summary."""
 
     name: str
     truth: str  # the column that holds the outcome
@@ -32,11 +32,11 @@ class Task:
 
     @property
     def roles(self) -> set[str]:
-        """Those that a data set needs."""
+        """The roles that a data set needs for this task."""
         return {self.truth}
 
     def calibrate(self, scores: Array, outcomes: Outcomes, training: Json, offset: float | None = None) -> Calibration:
-        """For scores [rows, members]. With `offset`, they claim to be on the task's scale once that is added."""
+        """Fits predictions to scores [rows, members]. An `offset`, once added, puts them on the task's scale."""
         raise NotImplementedError
 
     def constant(self, training: Json) -> float:

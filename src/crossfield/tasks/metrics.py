@@ -55,7 +55,7 @@ class Metric:
 
     @property
     def sign(self) -> int:
-        """Times the figure, this is higher when better."""
+        """A figure multiplied by this is higher when better."""
         return 1 if self.higher_is_better else -1
 
 

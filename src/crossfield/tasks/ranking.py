@@ -43,7 +43,7 @@ def discount(ranks: Array) -> Array:
 
 
 def ideal_gain(wanted: Array, k: int) -> Array:
-    """Of a list of k that starts with so many wanted items."""
+    """The gain of the best list of k, for each count of wanted items."""
     return np.append(0, discount(np.arange(1, min(k, wanted.max(initial=0)) + 1)).cumsum())[np.minimum(wanted, k)]
 
 

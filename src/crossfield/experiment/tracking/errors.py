@@ -11,6 +11,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from crossfield.errors import CrossfieldError
 from crossfield.system.console import redact
 
+NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")  # the error codes for something that is missing
 _OF_THE_STORE = (MlflowException, SQLAlchemyError, RequestException)
 _PASSING = (408, 429, 500, 502, 503, 504)  # HTTP statuses
 

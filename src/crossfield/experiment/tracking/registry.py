@@ -8,6 +8,7 @@ from filelock import FileLock
 from mlflow.exceptions import MlflowException
 
 from crossfield.errors import CrossfieldError
+from crossfield.experiment.tracking.errors import NOT_FOUND
 from crossfield.experiment.tracking.location import is_own_store
 from crossfield.experiment.tracking.store import Store
 from crossfield.schema import Json
@@ -16,7 +17,6 @@ from crossfield.settings.run import Champion
 from crossfield.system import files
 
 CHAMPION, CHALLENGER = "champion", "challenger"
-_NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 
 
 class Registry:
@@ -34,7 +34,7 @@ class Registry:
         try:
             found = self.client.get_registered_model(self.name).aliases
         except MlflowException as error:
-            if error.error_code not in _NOT_FOUND:
+            if error.error_code not in NOT_FOUND:
                 raise
             return {}
         return {alias: int(version) for alias, version in found.items()}
@@ -75,7 +75,7 @@ class Registry:
         try:
             self.client.set_registered_model_alias(self.name, alias, str(version))
         except MlflowException as error:
-            if error.error_code not in _NOT_FOUND:
+            if error.error_code not in NOT_FOUND:
                 raise
             raise CrossfieldError(f"The registered model {self.name} has no version {version}.") from None
         if alias == CHAMPION and self.aliases().get(CHALLENGER) == version:

@@ -14,7 +14,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from crossfield.experiment.record import RunFolder
-from crossfield.experiment.tracking.errors import TrackingError, plain_errors
+from crossfield.experiment.tracking.errors import NOT_FOUND, TrackingError, plain_errors
 from crossfield.experiment.tracking.flavour import write_pyfunc
 from crossfield.schema import Json, flatten
 from crossfield.system import owner
@@ -137,7 +137,7 @@ def status(client: MlflowClient, run_id: str) -> str | None:
     try:
         info = client.get_run(run_id).info
     except MlflowException as error:
-        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+        if error.error_code in NOT_FOUND:
             return None
         raise
     return info.status if info.lifecycle_stage == "active" else None

@@ -73,9 +73,9 @@ class Store:
                 f"The MLflow experiment '{experiment}' is deleted or cannot be made; set another name."
             )
         self.id: str = found.experiment_id
-        self._bury_dead_runs()
+        self._mark_dead_runs_killed()
 
-    def _bury_dead_runs(self) -> None:
+    def _mark_dead_runs_killed(self) -> None:
         for run in self.client.search_runs([self.id], "attributes.status = 'RUNNING'"):
             if OWNER in run.data.tags:
                 alive = owner.is_alive(run.data.tags[OWNER])

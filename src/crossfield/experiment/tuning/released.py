@@ -11,9 +11,7 @@ from crossfield.schema import PARTS, Json
 from crossfield.settings.data import Data
 from crossfield.system import files
 
-_PREPARE_CODE = (
-    "98c6416c2a698881"  # that release's digest of its own code, which is part of the data digests that it recorded
-)
+_PREPARE_CODE = "98c6416c2a698881"  # that release's digest of its own code, which is part of its data digests
 _METRICS = {StudyDirection.MAXIMIZE: "auc", StudyDirection.MINIMIZE: "rmse"}  # all that it had
 _PLACES = ("name", "path", "file", *PARTS, "users.path", "items.path")  # where data lies does not matter
 _IGNORED = {"out", "experiment", "fit.refit", *(f"data.{place}" for place in _PLACES)}
