@@ -26,7 +26,8 @@ def fold_in(model: P, raw: pl.DataFrame) -> P:
     roles = model.encoder.roles
     rows = model.encoder.first_fields(2).clean(raw, also=tuple(roles.columns.values()))
     events = event_rows(model, TargetReader(roles, model.encoder.decimal)(rows))
-    if len(model.members) == 1 and isinstance(model.members[0].scorer, MF) and (roles.rating or roles.label) in rows:
+    rated = (roles.rating or roles.label) in rows.columns
+    if rated and len(model.members) == 1 and isinstance(model.members[0].scorer, MF):
         model = _with_solved_users(model, raw)
     return with_events(model, events)
 
