@@ -13,24 +13,14 @@ from crossfield.data.reading import cells
 from crossfield.data.reading.cells import Texts
 from crossfield.schema import Array
 
-# As arrays, which NumPy takes sooner than it does numbers.
-_GOLDEN, _LAST_SHIFT = np.array(0x9E3779B97F4A7C15, np.uint64), np.array(31, np.uint64)
-_ROUNDS = [
-    (np.array(shift, np.uint64), np.array(factor, np.uint64))
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-]
 _ONES = 0xFFFFFFFF
 _CRC_TABLE = np.array([zlib.crc32(bytes([byte]), _ONES) ^ _ONES for byte in range(256)], np.uint64)
 
 
 def mixed(values: Array) -> Array:
     """SplitMix64's output for each value."""
-    x = values.astype(np.uint64)
-    x += _GOLDEN
-    for shift, factor in _ROUNDS:
-        x ^= x >> shift
-        x *= factor
-    x ^= x >> _LAST_SHIFT
+    x = values.astype(np.uint64, order="C")
+    compiled.checksums().mix(x.reshape(-1))
     return x
 
 

@@ -1,4 +1,4 @@
-"""CRC-32 of many texts, with no Python object for each."""
+"""Hashes of many texts or numbers, with no Python object for each."""
 
 import numpy as np
 from numba import njit
@@ -26,3 +26,13 @@ def checksums(text: Array, bounds: Array, table: Array, both_ways: bool) -> Arra
                 backward = table[np.uint8(backward) ^ text[np.uint64(end - 1 - step)]] ^ (backward >> byte)
         sums[n] = (forward ^ ones) << np.uint64(32) | (backward ^ ones) if both_ways else forward ^ ones
     return sums
+
+
+@njit(cache=True, nogil=True)
+def mix(values: Array) -> None:
+    """SplitMix64, in place."""
+    for n, value in enumerate(values):
+        x = value + np.uint64(0x9E3779B97F4A7C15)
+        x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        values[n] = x ^ x >> np.uint64(31)

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import torch
 from numba import njit, uint64
 
 from crossfield.kernels.lanes import LINE, load, store
 from crossfield.schema import Array
 
-_ROWS, _COLUMNS = 8, 2 * LINE  # of the sums that stay in registers
+IS_FAST = bool(torch.cpu.get_capabilities().get("avx512_f"))
+ROWS, _COLUMNS = 8, 2 * LINE  # of the sums that stay in registers
 
 
 @njit(cache=True)
@@ -19,7 +21,7 @@ def add_product(
     `rows` is rounded up to eights, and `columns` to whole lines.
     """
     for j in range(0, columns, _COLUMNS):
-        for i in range(0, rows, _ROWS):
+        for i in range(0, rows, ROWS):
             if columns - j > LINE:
                 _add_block(c, i * c_down + j, c_down, a, i * down, down, across, b, j, b_down, depth, _COLUMNS)
             else:

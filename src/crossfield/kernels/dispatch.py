@@ -18,7 +18,7 @@ def fields_on_kernels(f: Tensor) -> bool:
 
 
 def array(x: Tensor) -> Array:
-    return x.detach().float().contiguous().numpy()
+    return x.float().contiguous().numpy(force=True)
 
 
 def width(f: Tensor) -> tuple[int, ...]:

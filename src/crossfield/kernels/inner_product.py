@@ -8,12 +8,14 @@ from torch import Tensor
 
 from crossfield.kernels.dispatch import array, fields_on_kernels, width
 from crossfield.kernels.lanes import load, store, total, zeros
-from crossfield.kernels.threads import run_parallel
+from crossfield.kernels.threads import worth_threads
 from crossfield.schema import Array
 
 
 def inner_products(f: Tensor) -> Tensor:
-    return _Compiled.apply(f) if fields_on_kernels(f) else with_tensors(f)
+    if not fields_on_kernels(f):
+        return with_tensors(f)
+    return _Compiled.apply(f) if f.requires_grad else _products(f)
 
 
 def with_tensors(f: Tensor) -> Tensor:
@@ -21,32 +23,45 @@ def with_tensors(f: Tensor) -> Tensor:
     return (f @ f.mT).flatten(1).index_select(1, i * f.shape[1] + j)
 
 
+def _products(f: Tensor) -> Tensor:
+    rows, fields, _ = f.shape
+    products = f.new_empty(rows, fields * (fields - 1) // 2)
+    _forward(array(f), products.numpy(), width(f), worth_threads(f.numel()))
+    return products
+
+
 class _Compiled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, f: Tensor) -> Tensor:
         ctx.save_for_backward(f)
-        products = f.new_empty(len(f), f.shape[1] * (f.shape[1] - 1) // 2)
-        run_parallel(_forward, f.numel(), array(f), products.numpy(), width(f))
-        return products
+        return _products(f)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         (f,) = ctx.saved_tensors
         for_f = f.new_empty(f.shape)
-        run_parallel(_backward, f.numel(), array(f), array(gradient), for_f.numpy(), width(f))
+        _backward(array(f), array(gradient), for_f.numpy(), width(f), worth_threads(f.numel()))
         return for_f
 
 
 @njit(cache=True, parallel=True)
-def _forward(f: Array, products: Array, m: tuple[int, ...]) -> None:
-    for b in prange(len(f)):
-        _forward_row(f[b], products[b], m)
+def _forward(f: Array, products: Array, m: tuple[int, ...], shared: bool) -> None:
+    if shared:
+        for b in prange(len(f)):
+            _forward_row(f[b], products[b], m)
+    else:
+        for row in range(len(f)):
+            _forward_row(f[row], products[row], m)
 
 
 @njit(cache=True, parallel=True)
-def _backward(f: Array, g: Array, for_f: Array, m: tuple[int, ...]) -> None:
-    for b in prange(len(f)):
-        _backward_row(f[b], g[b], for_f[b], m)
+def _backward(f: Array, g: Array, for_f: Array, m: tuple[int, ...], shared: bool) -> None:
+    if shared:
+        for b in prange(len(f)):
+            _backward_row(f[b], g[b], for_f[b], m)
+    else:
+        for row in range(len(f)):
+            _backward_row(f[row], g[row], for_f[row], m)
 
 
 @njit(cache=True)

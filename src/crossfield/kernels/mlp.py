@@ -15,7 +15,7 @@ import torch
 from numba import njit, prange, uint64
 from torch import Tensor
 
-from crossfield.kernels.dense_product import add_product
+from crossfield.kernels.dense_product import IS_FAST, add_product
 from crossfield.kernels.dispatch import array, on_kernels, shares
 from crossfield.kernels.lanes import LINE, load, scratch, store, zeros
 from crossfield.kernels.threads import match_torch_threads
@@ -23,13 +23,14 @@ from crossfield.schema import Array
 
 _TILE = 64  # rows
 _MOST_WEIGHTS = 150_000  # which, with their gradients, stay near the core
-_AVX512 = bool(torch.cpu.get_capabilities().get("avx512_f"))
+
+
+def has_kernels(x: Tensor) -> bool:
+    return IS_FAST and on_kernels(x) and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
 def suits_mlp(x: Tensor, weights: Sequence[Tensor]) -> bool:
-    """Only in training, so that scoring needs no more kernels compiled."""
-    in_float32 = on_kernels(x) and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return _AVX512 and torch.is_grad_enabled() and in_float32 and sum(map(Tensor.numel, weights)) <= _MOST_WEIGHTS
+    return torch.is_grad_enabled() and has_kernels(x) and sum(map(Tensor.numel, weights)) <= _MOST_WEIGHTS
 
 
 def mlp(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Sequence[Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""The compiled loops of the row optimizer."""
+"""The compiled loops that read the embedding table, and those of its optimizer."""
 
 import numpy as np
 from numba import njit, prange, uint64
@@ -14,9 +14,13 @@ _AHEAD = 8  # table rows between asking for one and needing it
 
 
 @njit(cache=True, parallel=True)
-def lookup(table: Array, state: Array, ids: Array, starts: Array, steps: int, f: Array) -> None:
-    for block in prange(-(-len(ids) // _BLOCK)):
-        _lookup_block(table, state, ids, starts, steps, f, int(np.int64(block)) * _BLOCK)
+def lookup(table: Array, state: Array | None, ids: Array, starts: Array, steps: int, f: Array, shared: bool) -> None:
+    if shared:
+        for block in prange(-(-len(ids) // _BLOCK)):
+            _lookup_block(table, state, ids, starts, steps, f, int(np.int64(block)) * _BLOCK)
+    else:
+        for first in range(0, len(ids), _BLOCK):
+            _lookup_block(table, state, ids, starts, steps, f, first)
 
 
 @njit(cache=True, parallel=True)
@@ -30,13 +34,20 @@ def step(
     position: Array,
     steps: int,
     lr: float,
+    shared: bool,
 ) -> None:
-    for n in prange(len(fields)):  # fields share no rows, so the threads need no locks
-        _step_field(table, state, ids, starts, g, fields[n], position, steps, lr)
+    if shared:
+        for n in prange(len(fields)):  # fields share no rows, so the threads need no locks
+            _step_field(table, state, ids, starts, g, fields[n], position, steps, lr)
+    else:
+        for field in fields:
+            _step_field(table, state, ids, starts, g, field, position, steps, lr)
 
 
 @njit(fastmath=True, error_model="numpy")
-def _lookup_block(table: Array, state: Array, ids: Array, starts: Array, steps: int, f: Array, first: int) -> None:
+def _lookup_block(
+    table: Array, state: Array | None, ids: Array, starts: Array, steps: int, f: Array, first: int
+) -> None:
     fields, width = f.shape[1:]
     for b in range(first, min(first + _BLOCK, len(ids))):
         for field in range(fields):
@@ -108,13 +119,16 @@ def _mean_square(x: Array, row: int, width: int) -> np.float32:
 
 
 @njit(forceinline=True)
-def _prefetch_row(table: Array, state: Array, row: int) -> None:
+def _prefetch_row(table: Array, state: Array | None, row: int) -> None:
     prefetch(table, row * table.shape[1], LINE)
-    prefetch(state, row * state.shape[1], LINE)
+    if state is not None:
+        prefetch(state, row * state.shape[1], LINE)
 
 
 @njit(forceinline=True, fastmath=True)
-def _shrinkage(state: Array, row: int, steps: int) -> np.float32:
+def _shrinkage(state: Array | None, row: int, steps: int) -> np.float32:
+    if state is None:
+        return np.float32(1)
     missed = state[row, DECAY] * (np.float32(steps) - state[row, LAST])
     return np.exp(-min(missed, np.float32(MOST_DECAY))) if missed > 0 else np.float32(1)
 

@@ -1,10 +1,12 @@
 """Torch's thread count governs all of training, so a launcher that limits it limits everything."""
 
+import ctypes
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import metadata
 from typing import TypeVar
 
 import numba
@@ -12,47 +14,62 @@ import torch
 
 T = TypeVar("T")
 R = TypeVar("R")
-# Without OpenMP, as on macOS, Numba aborts if two threads start parallel kernels at once.
+# With neither TBB nor OpenMP, as on macOS, Numba aborts if two threads start parallel kernels at once.
 parallel_kernels = threading.Lock()
-_matched = threading.local()  # Numba keeps a count for each calling thread
-_WORTH_THREADS = 1 << 18
+_WORTH_THREADS = 1 << 18  # floats
+
+# Numba prefers TBB, but looks for it only where pip does not put it. Under TBB a kernel never waits for a thread that
+# is asleep or displaced, as it must under OpenMP.
+with suppress(metadata.PackageNotFoundError, OSError):
+    for _file in metadata.files("tbb") or ():
+        if _file.name == "libtbb.so.12":
+            ctypes.CDLL(str(_file.locate()))
+
+
+class _Counts(threading.local):
+    """Numba keeps a count for each calling thread."""
+
+    numba: int | None = None
+    set_aside: int | None = None  # torch's, while its own operations are held to one thread
+
+
+_counts = _Counts()
+
+
+def thread_count() -> int:
+    return _counts.set_aside or torch.get_num_threads()
 
 
 def match_torch_threads() -> None:
-    threads = torch.get_num_threads()
-    if getattr(_matched, "threads", None) != threads:
+    if _counts.numba != (threads := thread_count()):
+        own = torch.get_num_threads()
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        torch.set_num_threads(threads)  # starting Numba's pool resets the OpenMP count that the two share
-        _matched.threads = threads
+        torch.set_num_threads(own)  # a Numba pool that starts on OpenMP resets the count that the two share
+        _counts.numba = threads
 
 
 @contextmanager
-def on_one_thread() -> Iterator[None]:
-    """For work that is over before a sleeping thread would have woken."""
-    threads = torch.get_num_threads()
+def tensors_on_one_thread() -> Iterator[None]:
+    """For tensor operations that are over before a sleeping thread would have woken. Kernels keep their threads."""
+    threads, outer = torch.get_num_threads(), _counts.set_aside
+    _counts.set_aside = outer or threads
     torch.set_num_threads(1)
     try:
         yield
     finally:
         torch.set_num_threads(threads)
+        _counts.set_aside = outer
 
 
-def run_parallel(kernel: Callable[..., None], floats: int, *arguments: object) -> None:
-    """Calls a kernel that makes one light pass over so many floats. For few, waking a thread takes longer than that."""
+def worth_threads(floats: int) -> bool:
+    """For a kernel that makes one light pass over so many. The threads are then ready for it."""
     match_torch_threads()
-    if floats >= _WORTH_THREADS:
-        return kernel(*arguments)
-    threads = numba.get_num_threads()
-    numba.set_num_threads(1)
-    try:
-        kernel(*arguments)
-    finally:
-        numba.set_num_threads(threads)
+    return floats >= _WORTH_THREADS
 
 
 def in_threads(work: Callable[[T], R], tasks: Iterable[T]) -> list[R]:
     """For kernels that release the GIL."""
-    threads, tasks = torch.get_num_threads(), list(tasks)
+    threads, tasks = thread_count(), list(tasks)
     return list(_pool(threads).map(work, tasks) if min(threads, len(tasks)) > 1 else map(work, tasks))
 
 

@@ -10,22 +10,23 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from crossfield.errors import CrossfieldError, require
+from crossfield.kernels import rows as row_kernels
 from crossfield.kernels.dispatch import on_kernels
-from crossfield.kernels.threads import on_one_thread, parallel_kernels
+from crossfield.kernels.threads import parallel_kernels, tensors_on_one_thread, worth_threads
 from crossfield.models.growing import grown_state, same_rows
 from crossfield.models.scorer import PairScorer, Scorer
 from crossfield.schema import PADDING, Array, Batch, Layout
 from crossfield.system.allocator import keep_freed_memory
 
 _BLOCK_FIELDS = 1 << 17  # enough rows to repay each layer's set-up, and few enough to stay in cache
-_TILE = 64
+_TILE, _WORTH_THREADS = 64, 512  # rows
 _USUAL_FIELDS = 40
 
 
 class TorchScorer(nn.Module, Scorer):
     """`forward` maps padded ids [batch, slots] to scores [batch]. Any recent items follow the fields' slots."""
 
-    multiplies_matrices = True  # if not, rows are scored with no padding
+    multiplies_matrices = True  # with torch; if not, rows are scored with no padding
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -40,7 +41,7 @@ class TorchScorer(nn.Module, Scorer):
 
     @torch.no_grad()
     def score_batch(self, batch: Batch) -> Array:
-        device, size = next(chain(self.parameters(), self.buffers())).device, self._block_rows()
+        device, size = self._device(), self._block_rows()
         scores = np.empty(len(batch), np.float32)
         for start in range(0, len(batch), size):
             ids = torch.from_numpy(self.inputs(batch[start : start + size]).copy()).to(device)
@@ -62,6 +63,9 @@ class TorchScorer(nn.Module, Scorer):
 
     def graph(self) -> nn.Module | None:
         return self
+
+    def _device(self) -> torch.device:
+        return next(chain(self.parameters(), self.buffers())).device
 
     def _block_rows(self) -> int:
         return min(max(_BLOCK_FIELDS // self.layout.fields // _TILE, 1), 64) * _TILE
@@ -96,15 +100,13 @@ class Network(TorchScorer):
         """[batch, slots] to [batch, fields, width]."""
         if self.training_lookup:
             return self.training_lookup(ids)
-        single, multi = self.layout.single, self.layout.multi
-        if not (multi and on_kernels(ids)):
-            return pool(functional.embedding(ids.clamp(min=0), self.table), ids, self.layout)
-        lists = ids.numpy()[:, single:].reshape(len(ids) * multi, -1)
-        used = lists != PADDING  # the padding is skipped, so that one long list is cheap
-        counts = used.sum(1)
-        values, starts = map(torch.from_numpy, (lists[used], (counts.cumsum() - counts).astype(lists.dtype)))
-        means = functional.embedding_bag(values, self.table, starts, mode="mean").view(len(ids), multi, -1)
-        return torch.cat([functional.embedding(ids[:, :single], self.table), means], dim=1)
+        table, layout = self.table, self.layout
+        if not (on_kernels(ids) and ids.dtype == torch.int32 and table.dtype == torch.float32):
+            return pool(functional.embedding(ids.clamp(min=0), table), ids, layout)
+        return embeddings(table, None, ids, layout, 0)
+
+    def _device(self) -> torch.device:
+        return self.table.device
 
     def embed_items(self, ids: Tensor) -> Tensor:
         """More ids of the item's field, in any shape and with no padding, to their embeddings."""
@@ -142,6 +144,14 @@ def widening(layout: Layout) -> float:
     return max(layout.fields / _USUAL_FIELDS, 1)
 
 
+def embeddings(table: Tensor, state: Array | None, ids: Tensor, layout: Layout, steps: int) -> Tensor:
+    """[batch, fields, width] on a CPU, shrunk as a row optimizer's `state` says. One long list costs little."""
+    f, starts = torch.empty(len(ids), layout.fields, table.shape[1]), np.array(layout.slot_starts(ids.shape[1]))
+    arrays = table.numpy(force=True), state, ids.contiguous().numpy(), starts
+    row_kernels.lookup(*arrays, steps, f.numpy(), worth_threads(f.numel()))
+    return f
+
+
 def pool(rows: Tensor, ids: Tensor, layout: Layout) -> Tensor:
     """[batch, slots, width] to [batch, fields, width]: a multi-valued field is the mean of its values."""
     if not layout.multi:
@@ -155,7 +165,7 @@ def _in_whole_tiles(score: Callable[[Tensor], Tensor], rows: Tensor, tile: int =
     """Pads the rows, since matrix products round differently at a ragged edge."""
     keep_freed_memory()
     count = rows.shape[0]
-    with parallel_kernels, on_one_thread() if count < _TILE else nullcontext():
+    with parallel_kernels, tensors_on_one_thread() if count < _WORTH_THREADS else nullcontext():
         if count % tile:
             rows = torch.cat([rows, rows[:1].expand(-count % tile, *rows.shape[1:])])
         return score(rows).cpu().numpy()[:count]

@@ -13,6 +13,7 @@ class DeepFM(FM):
         super().__init__(layout, dim=dim)
         self.head = Head(hidden, dropout)
         self.first = Linear(layout.fields * dim, hidden[0])
+        self.multiplies_matrices = self.head.multiplies_matrices
 
     def score(self, f: Tensor) -> Tensor:
         return super().score(f) + self.head.after(self.first, f[:, :, 1:].flatten(1))

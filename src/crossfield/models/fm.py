@@ -10,7 +10,7 @@ from crossfield.schema import Array, Batch, Layout
 class FM(Network):
     """Factorization machine (Rendle, ICDM 2010): `sum_i w_i + sum_{i<j} <v_i, v_j>`. A table row is [w, v]."""
 
-    l2_growth = 2
+    l2_growth, multiplies_matrices = 2, False
 
     def __init__(self, layout: Layout, *, dim: int) -> None:
         super().__init__(layout, width=1 + dim)

@@ -16,6 +16,7 @@ class FNN(Network):
         super().__init__(layout, width=1 + dim)
         self.head = Head(hidden, dropout, activation)
         self.first = Linear(layout.fields * (1 + dim), hidden[0])
+        self.multiplies_matrices = self.head.multiplies_matrices
 
     def score(self, f: Tensor) -> Tensor:
         return self.head.after(self.first, f.flatten(1))

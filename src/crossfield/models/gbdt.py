@@ -8,7 +8,7 @@ from torch import Tensor
 from crossfield.models.scorer import Scorer
 from crossfield.schema import Array, Batch, Layout
 
-_ROWS_AT_ONCE = 1 << 16
+_ROWS_AT_ONCE, _WORTH_THREADS = 1 << 16, 64
 
 
 class GBDT(Scorer):
@@ -47,7 +47,7 @@ class GBDT(Scorer):
     def sum_of_trees(self, batch: Batch, first: int = 0) -> Array:
         """In float64, from this tree on."""
         assert self.booster is not None
-        sums, threads = np.zeros(len(batch)), torch.get_num_threads()
+        sums, threads = np.zeros(len(batch)), torch.get_num_threads() if len(batch) >= _WORTH_THREADS else 1
         for start in range(0, len(batch) if first < self.booster.current_iteration() else 0, _ROWS_AT_ONCE):
             x = self.matrix(batch[start : start + _ROWS_AT_ONCE])
             sums[start : start + len(x)] = self.booster.predict(x, first, raw_score=True, num_threads=threads)

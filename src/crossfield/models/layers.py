@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from crossfield.errors import require
-from crossfield.kernels.mlp import mlp, suits_mlp
+from crossfield.kernels.dense_product import IS_FAST
+from crossfield.kernels.mlp import has_kernels, mlp, suits_mlp
+from crossfield.kernels.mlp_scores import mlp_scores
 from crossfield.models.linear import Linear, linear
 
 Activation = Literal["relu", "tanh"]
@@ -45,6 +47,7 @@ class Head(nn.Sequential):
             self.append(Linear(width, following, bias=not is_last, after_relu=activation == "relu"))
             nn.init.kaiming_normal_(self[-1].weight, nonlinearity=activation)  # type: ignore[arg-type]
         self.append(nn.Flatten(0))
+        self.multiplies_matrices = not (IS_FAST and activation == "relu")  # or else a kernel scores it
 
     def after(self, first: nn.Linear, x: Tensor, more: Sequence[Term] = ()) -> Tensor:
         """`self(first(x))`, with any more terms added to the first layer."""
@@ -57,9 +60,11 @@ def feed_forward(layers: Iterable[nn.Module], x: Tensor, more: Sequence[Term] = 
     assert isinstance(first, nn.Linear)
     later = {place: layer for place, layer in enumerate(rest, 1) if isinstance(layer, nn.Linear)}
     weights = [first.weight, *(weight for _, weight in more), *(layer.weight for layer in later.values())]
-    if suits_mlp(x, weights) and all(map(_is_plain, rest)):
+    scoring = not torch.is_grad_enabled()
+    if (has_kernels(x) if scoring else suits_mlp(x, weights)) and all(map(_is_plain, rest)):
         biases = [bias for layer in (first, *later.values()) if (bias := layer.bias) is not None]
-        x, rest = mlp([x, *(inputs for inputs, _ in more)], weights, biases), rest[max(later, default=0) :]
+        x = (mlp_scores if scoring else mlp)([x, *(inputs for inputs, _ in more)], weights, biases)
+        rest = rest[max(later, default=0) :]
     else:
         x = first(x)
         for term in more:
@@ -70,4 +75,6 @@ def feed_forward(layers: Iterable[nn.Module], x: Tensor, more: Sequence[Term] = 
 
 
 def _is_plain(layer: nn.Module) -> bool:
-    return layer.rate == 0 if isinstance(layer, Dropout) else isinstance(layer, nn.Linear | nn.ReLU | nn.Flatten)
+    if isinstance(layer, Dropout):
+        return layer.rate == 0 or not layer.training
+    return isinstance(layer, (nn.Linear, nn.ReLU, nn.Flatten))

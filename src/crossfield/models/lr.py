@@ -7,7 +7,7 @@ from crossfield.schema import Layout
 class LR(Network):
     """Logistic regression: the sum of one weight for each field."""
 
-    l2_growth = 2
+    l2_growth, multiplies_matrices = 2, False
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout, width=1, std=0)

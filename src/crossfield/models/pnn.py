@@ -42,6 +42,8 @@ class PNN(Network):
         fields = min(count, product_fields or count)
         self.l_p = nn.ModuleList(products.build(form, fields, dim, hidden[0], rank) for form in self.forms)
         self.mix = products.Mix(count, fields) if self.l_p and fields < count else None
+        by_kernels = self.mix is None and set(self.forms) <= {"pairs", "kernel"}
+        self.multiplies_matrices = self.head.multiplies_matrices or not by_kernels
 
     @property
     def about(self) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import accumulate, islice, pairwise
 from typing import cast
 
@@ -13,6 +14,8 @@ from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from crossfield.errors import require
+from crossfield.kernels.mlp import suits_mlp
+from crossfield.kernels.threads import tensors_on_one_thread
 from crossfield.models.base import Network, widening
 from crossfield.schema import Array, Batch
 from crossfield.system.allocator import keep_freed_memory
@@ -29,6 +32,7 @@ Step = tuple[Tensor, ...]  # ids, labels and any weights
 _BATCHES_AT_ONCE = 16
 _CATCH_UP = 2  # a continued run has few steps in which to learn its new ids, so its table moves this much faster
 _ROWS_FOR_STATISTICS = 12_800
+_SMALL_STEP = 1 << 20  # floats in a batch's embeddings
 
 
 class Backprop(LightningLearner):
@@ -78,6 +82,8 @@ class Backprop(LightningLearner):
         # A refit keeps its batch size, since the epochs that suit one size overfit with the next.
         self.batch_size = problem.batch_size or default_batch_size(rows / problem.growth / new_share)
         self.steps_per_epoch = math.ceil(rows / self.batch_size / _BATCHES_AT_ONCE)
+        by_kernels = device == "cpu" and not self.bf16 and suits_mlp(model.table, self.dense)
+        self.small_steps = by_kernels and self.batch_size * model.layout.fields * model.table.shape[1] <= _SMALL_STEP
         self.forgetting = Forgetting(model.layout, counts, forget)
         penalty = l2 * np.maximum(counts * rows / len(train), 1) ** l2_power
         self.anchor = Anchor(model, problem, rate) if prior else None
@@ -169,13 +175,14 @@ class Backprop(LightningLearner):
 
     def training_step(self, batches: list[Step]) -> None:
         model = self.model
-        for batch in batches:
-            self.losses.append(self._step(*batch))
-            self.steps += 1
-            if self.smoothing and self.steps % smoothing.EVERY == 0:
-                self.smoothing(model.table)
-            if self.average and self.steps % self.average_every == 0:
-                self._update_means()
+        with tensors_on_one_thread() if self.small_steps else nullcontext():
+            for batch in batches:
+                self.losses.append(self._step(*batch))
+                self.steps += 1
+                if self.smoothing and self.steps % smoothing.EVERY == 0:
+                    self.smoothing(model.table)
+                if self.average and self.steps % self.average_every == 0:
+                    self._update_means()
         cast(LightningOptimizer, self.optimizers()).step()  # no gradients are left, so Lightning only counts it
 
     def _step(self, ids: Tensor, labels: Tensor, row_weights: Tensor | None = None) -> Tensor:

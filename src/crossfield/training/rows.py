@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from crossfield.kernels import rows as row_kernels
 from crossfield.kernels.rows import BETA, DECAY, EPSILON, LAST, MOST_DECAY, PENALTY
-from crossfield.kernels.threads import run_parallel
-from crossfield.models.base import pool
+from crossfield.kernels.threads import worth_threads
+from crossfield.models.base import embeddings, pool
 from crossfield.schema import Array, Layout
 
 Lookup = tuple[Tensor, Tensor]  # ids, and their embeddings or the gradient of those
@@ -45,10 +45,7 @@ class RowOptimizer(nn.Module):
         """Field embeddings [batch, fields, width] after `steps` steps."""
         if not table.is_cpu:
             return self.lookup_with_tensors(table, ids, steps)
-        f = torch.empty(len(ids), self.layout.fields, table.shape[1])
-        arrays = table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids)
-        run_parallel(row_kernels.lookup, f.numel(), *arrays, steps, f.numpy())
-        return f
+        return embeddings(table, self.state.numpy(), ids, self.layout, steps)
 
     def lookup_items(self, table: Tensor, ids: Tensor, steps: int) -> Tensor:
         """[ids] to [ids, width]."""
@@ -56,7 +53,7 @@ class RowOptimizer(nn.Module):
             return table[ids] * self.shrinkage(steps, ids)
         rows = torch.empty(len(ids), table.shape[1])
         arrays = table.numpy(), self.state.numpy(), ids.numpy().reshape(-1, 1), np.arange(2)
-        run_parallel(row_kernels.lookup, rows.numel(), *arrays, steps, rows.unsqueeze(1).numpy())
+        row_kernels.lookup(*arrays, steps, rows.unsqueeze(1).numpy(), worth_threads(rows.numel()))
         return rows
 
     def step(self, table: Tensor, ids: Tensor, gradient: Tensor, steps: int, items: Lookup | None = None) -> None:
@@ -65,14 +62,14 @@ class RowOptimizer(nn.Module):
             return self.step_with_tensors(table, ids, gradient, steps, items)
         arrays = table.numpy(), self.state.numpy(), ids.numpy(), self._starts(ids), gradient.contiguous().numpy()
         fields = self._fields if items is None else self._fields[self._fields != self.layout.item]
-        run_parallel(row_kernels.step, gradient.numel(), *arrays, fields, self._position, steps, self.lr)
+        row_kernels.step(*arrays, fields, self._position, steps, self.lr, worth_threads(gradient.numel()))
         if items is not None:  # they share the item field's rows, so all their gradients make one step
             ids, gradient = (
                 torch.cat([own[:, self.layout.item], more]).unsqueeze(1)
                 for own, more in zip((ids, gradient), items, strict=True)
             )
             arrays = table.numpy(), self.state.numpy(), ids.numpy(), np.arange(2), gradient.numpy()
-            run_parallel(row_kernels.step, 0, *arrays, np.arange(1), self._position, steps, self.lr)  # one field
+            row_kernels.step(*arrays, np.arange(1), self._position, steps, self.lr, False)  # one field
 
     def _starts(self, ids: Tensor) -> Array:
         return np.array(self.layout.slot_starts(ids.shape[1]))

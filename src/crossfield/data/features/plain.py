@@ -42,6 +42,7 @@ class PlainColumns(Columns):
             raise NotPlainError
         super().__init__(height, spelling)
         self.columns, self.sides = columns, sides
+        self._known_texts: dict[str, list[str]] = {}
 
     @classmethod
     def of_clean(cls, rows: pl.DataFrame, spelling: Spelling) -> Self:
@@ -66,19 +67,26 @@ class PlainColumns(Columns):
         for side in self.sides:
             key, *others = side.columns
             if name in others and key in self.columns:
-                column, places = side.get_column(name), kept_lookup(side)(_texts(self._cells(key)))
+                column, places = side.get_column(name), kept_lookup(side)(self._texts(key))
                 return [column.item(place) if place >= 0 else None for place in places.tolist()]
         raise NotPlainError
+
+    def _texts(self, name: str) -> list[str]:
+        if name not in self._known_texts:
+            cells = self._cells(name)
+            if not set(map(type, cells)) <= _TEXT_TYPES or not are_plain({cell for cell in cells if type(cell) is str}):
+                raise NotPlainError
+            self._known_texts[name] = ["" if cell is None else str(cell) for cell in cells]
+        return self._known_texts[name]
 
     def _read(self, field: Field) -> Values:
         if field.calendar:
             if AFTER_ALL in self._given_times:
                 raise NotPlainError
             return Values(times.calendar(pl.Series(self._given_times), field.calendar).to_list())
-        cells = self._cells(field.name)
         if field.kind != "multi":
-            return Values(_texts(cells))
-        lists = [text.split(field.separator) for text in _texts(cells)]
+            return Values(self._texts(field.name))
+        lists = [text.split(field.separator) for text in self._texts(field.name)]
         texts, lengths = [text for own in lists for text in own], list(map(len, lists))
         if max(lengths) > MAX_CELL_VALUES or not are_plain(set(texts)):
             raise NotPlainError
@@ -113,12 +121,6 @@ def _of_frame(rows: pl.DataFrame) -> dict[str, Cells]:
         return column.to_list()
 
     return {name: partial(cells, name) for name in rows.columns}
-
-
-def _texts(cells: Sequence[Any]) -> list[str]:
-    if not set(map(type, cells)) <= _TEXT_TYPES or not are_plain({cell for cell in cells if type(cell) is str}):
-        raise NotPlainError
-    return ["" if cell is None else str(cell) for cell in cells]
 
 
 def _number(cell: Any, mark: str | None) -> float:
