@@ -10,6 +10,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
@@ -20,9 +21,8 @@ import psutil
 from crossfield.system import files, forks
 
 # Libraries only, so that no fork has stale code of the project. None may start work in threads, which a fork loses.
+# MLflow comes first, since a run with nothing to train needs no more, and waits only for the import under way.
 _LIBRARIES = (
-    "torch",
-    "pytorch_lightning",
     "hydra",
     "filelock",
     "pydantic.main",
@@ -31,6 +31,10 @@ _LIBRARIES = (
     "mlflow.pyfunc",
     "mlflow.store.tracking.sqlalchemy_store",
     "mlflow.store.model_registry.sqlalchemy_store",
+    "torch",
+    "torch._dynamo",
+    "torchmetrics",
+    "pytorch_lightning",
 )
 # What libraries otherwise do at their first use in each process.
 _FIRST_USES = (
@@ -99,7 +103,7 @@ def _start_server(address: str, dvc: int) -> None:
         subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=handed)
 
 
-def _import_libraries() -> None:
+def _import_libraries(is_enough: Callable[[], bool]) -> None:
     from crossfield.system.code import training_digest
     from crossfield.system.console import importing
 
@@ -107,11 +111,14 @@ def _import_libraries() -> None:
     sys.modules["polars"] = None  # type: ignore[assignment]
     with importing():
         for name in (*_LIBRARIES, *_FIRST_USES):
+            if is_enough():
+                break
             with suppress(Exception):  # the script that needs it will say what is wrong
                 found = resolve_name(name)
                 if name in _FIRST_USES:
                     found()
-        training_digest([], Path())  # keeps the imports of each file that it parses, under that file's digest
+        else:
+            training_digest([], Path())  # keeps the imports of each file that it parses, under that file's digest
     del sys.modules["polars"]
 
 

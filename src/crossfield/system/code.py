@@ -34,9 +34,17 @@ def training_digest(models: list[Json | None], project: Path) -> str:
 
 
 def source_file(module: str, project: Path | None) -> Path | None:
-    root = PACKAGE.parent if module.partition(".")[0] == PACKAGE.name else project
-    if root is None:
-        return None
+    if module.partition(".")[0] == PACKAGE.name:
+        return _own_file(module)
+    return project and _file_under(project, module)
+
+
+@cache
+def _own_file(module: str) -> Path | None:
+    return _file_under(PACKAGE.parent, module)
+
+
+def _file_under(root: Path, module: str) -> Path | None:
     stem = root.joinpath(*module.split("."))
     return next((path for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()), None)
 

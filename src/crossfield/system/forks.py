@@ -18,24 +18,26 @@ from typing import NamedTuple
 _STREAMS = (0, 1, 2)
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 _PR_SET_PDEATHSIG = 1
+_LAST = b"!"  # the first byte from a caller that the server is to end with
+
+Prepare = Callable[[Callable[[], bool]], None]  # it may stop early once its argument returns True
 
 
 class _Request(NamedTuple):
     arguments: list[str]
     folder: str
     environment: dict[str, str]
-    last: bool  # whether the server is to end afterwards
 
 
 def ask(address: str, arguments: list[str], last: bool) -> int | None:
     """Waits for a fork to do the work, and gives its exit status; or None, if no server took the work on."""
-    request = _Request(arguments, str(Path.cwd()), dict(os.environ), last)
+    request = _Request(arguments, str(Path.cwd()), dict(os.environ))
     with socket.socket(socket.AF_UNIX) as server:
         try:
             server.connect(address)
             if not _is_same_user(server):
                 return None
-            socket.send_fds(server, [b"."], _STREAMS)
+            socket.send_fds(server, [_LAST if last else b"."], _STREAMS)
             server.sendall(json.dumps(request).encode() + b"\n")
             if not server.recv(1):
                 return None
@@ -51,7 +53,7 @@ def ask(address: str, arguments: list[str], last: bool) -> int | None:
         return 128 + signal.SIGKILL  # the server was killed, and the fork with it
 
 
-def serve(listener: socket.socket, owner: int, prepare: Callable[[], None], work: Callable[[list[str]], None]) -> None:
+def serve(listener: socket.socket, owner: int, prepare: Prepare, work: Callable[[list[str]], None]) -> None:
     """Prepares once, and then forks to work on each caller's arguments. It ends with `owner`, a process's pidfd."""
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
     busy, server = threading.Lock(), os.getpid()
@@ -62,11 +64,17 @@ def serve(listener: socket.socket, owner: int, prepare: Callable[[], None], work
             os._exit(0)
 
     threading.Thread(target=end_with_owner, daemon=True).start()
-    ending = _Ending()
-    prepare()
+    ending, early = _Ending(), list[socket.socket]()
+
+    def last_is_waiting() -> bool:
+        if not early and select.select([listener], [], [], 0)[0]:
+            early.append(listener.accept()[0])
+        return any(map(_is_last, early))
+
+    prepare(last_is_waiting)
     while True:
-        caller, _ = listener.accept()
-        with caller, busy:
+        with early.pop() if early else listener.accept()[0] as caller, busy:
+            last = _is_last(caller)
             if not (received := _receive(caller)):
                 continue
             streams, request = received
@@ -74,7 +82,7 @@ def serve(listener: socket.socket, owner: int, prepare: Callable[[], None], work
                 for stream in streams:
                     os.close(stream)
                 _attend(caller, fork)
-                if request.last:
+                if last:
                     os._exit(0)
                 continue
         listener.close()
@@ -108,6 +116,12 @@ def _is_same_user(peer: socket.socket) -> bool:
     """An address that is no file has no permissions."""
     _, user, _ = struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return user == os.geteuid()
+
+
+def _is_last(caller: socket.socket) -> bool:
+    with suppress(OSError):
+        return _is_same_user(caller) and caller.recv(1, socket.MSG_PEEK) == _LAST
+    return False
 
 
 def _receive(caller: socket.socket) -> tuple[list[int], _Request] | None:
