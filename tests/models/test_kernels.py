@@ -1,11 +1,16 @@
 """The kernels that stand for several layers, against torch's own layers, in values and in gradients."""
 
+from importlib import metadata
+
+import numba
 import pytest
 import torch
 from torch import nn
 
 from crossfield.kernels import attention, fm
 from crossfield.kernels.mlp import mlp
+from crossfield.kernels.mlp_scores import mlp_scores
+from crossfield.kernels.threads import match_torch_threads, tensors_on_one_thread
 
 
 def assert_same(fast, plain, inputs):
@@ -27,6 +32,33 @@ def test_mlp(rows, parts, units):
     weights = [*layers[0].weight.split(parts, 1), *(layer.weight for layer in layers[1:])]
     fast = mlp(inputs, weights, [layer.bias for layer in layers])
     assert_same(fast, plain, [*inputs, *nn.ModuleList(layers).parameters()])
+    scores = mlp_scores(inputs, weights, [layer.bias for layer in layers])
+    torch.testing.assert_close(scores, plain)
+    last = mlp_scores([x[-1:] for x in inputs], weights, [layer.bias for layer in layers])
+    assert torch.equal(last, scores[-1:])
+
+
+def test_scores_of_many_tasks_keep_their_rows_and_a_nan():
+    torch.manual_seed(0)
+    x, first, last, bias = torch.randn(333, 700), torch.randn(400, 700) / 30, torch.randn(1, 400), torch.randn(400)
+    x[200, 5] = torch.nan
+    expected = (x.double() @ first.double().T + bias).relu() @ last.double().T
+    torch.testing.assert_close(
+        mlp_scores([x], [first, last], [bias]), expected.float(), equal_nan=True, atol=1e-4, rtol=0
+    )
+
+
+def test_kernels_keep_their_threads_while_tensors_have_one():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(most := min(2, numba.config.NUMBA_NUM_THREADS))
+    try:
+        with tensors_on_one_thread():
+            match_torch_threads()
+            assert (torch.get_num_threads(), numba.get_num_threads()) == (1, most)
+        assert torch.get_num_threads() == most
+    finally:
+        torch.set_num_threads(threads)
+    assert numba.threading_layer() == "tbb" or not any(metadata.distributions(name="tbb"))
 
 
 def test_attention():

@@ -180,6 +180,15 @@ def test_a_champion_orders_by_its_ranker_and_predicts_with_its_winner(log):
     assert sum(record["winner"] for record in tables.as_records(found.board)) == 1
 
 
+def test_a_ranking_network_alone_beside_click_models_is_scored_and_not_shipped():
+    EVENTS.with_columns(click=pl.int_range(pl.len()) % 5 > 0).write_csv("beside.csv")
+    for name, *more in (["lr"], ["fm", "+model.task=ranking"]):
+        rank("beside.csv", f"model={name}", "data.label=click", "fit.epochs=1", f"out=beside/{name}/seed0", *more)
+    found = finals("beside")
+    assert found.champion(None).ranker is None and found.winner().ranker is None
+    assert found.board.ranking.winner.name == "fm" and "recommends by prediction" in tables.as_text(found.board)
+
+
 def test_lists_of_different_lengths_are_not_compared(runs):
     with pytest.raises(CrossfieldError, match=r"differ in evaluation\.k"):
         crossfield.compare(runs["ease"], rank("events.csv", "model=ease", "evaluation.k=50"))

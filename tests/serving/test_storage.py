@@ -83,3 +83,9 @@ def test_only_our_own_folders_are_replaced(tmp_path, log):
         with pytest.raises(CrossfieldError, match=r"did not write|something else"):
             train(log, "model=lr", f"out={tmp_path}")
     assert (tmp_path / "model/thesis.txt").read_text() == "mine"
+
+
+def test_the_working_folder_is_not_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(CrossfieldError, match="holds the working folder"), files.publishing(Path(), "model.json"):
+        pass

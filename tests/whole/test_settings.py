@@ -6,7 +6,7 @@ from support import edit, make_log, run
 
 import crossfield
 from crossfield.config import compose, frames, pipeline
-from crossfield.data.reading.table import read_side_tables
+from crossfield.data.reading.table import all_files, read_side_tables
 from crossfield.errors import CrossfieldError
 
 
@@ -31,6 +31,10 @@ def test_a_frame_keeps_the_projects_roles_and_side_tables(folder, monkeypatch):
         assert result.metrics["test"] == expected.metrics["test"] and "secret" not in result.model.encoder.columns
     edit(folder / "project/params.yaml", "{}", "data: {label: 点击}")
     assert pipeline.resolve()["prepare"]["data"]["label"] == "点击"
+
+    monkeypatch.chdir("conf")  # paths are the project's from any of its folders
+    found = all_files(compose.run_settings(["data.path=data/lo*.csv", "data.items.path=data/items.csv"]).data)
+    assert [found[key][0].resolve().name for key in ("all", "items")] == ["log.csv", "items.csv"]
 
 
 def test_a_frame_is_joined_to_every_part_of_a_side_table(tmp_path, monkeypatch):

@@ -32,6 +32,8 @@ class Finals:
         self.board = self.main.board
         self.board.ranking = self.ranking.board if self.ranking else None
         self.board.notes += reasons
+        # A network has fields of its own, which the model that predicts could not carry.
+        self.recommending = self.ranking if self.ranking and self.ranking.rankers else None
 
     @property
     def data_name(self) -> str:
@@ -39,7 +41,7 @@ class Finals:
 
     def winner(self) -> Model:
         """As it was scored."""
-        ranker = self.ranking.scored_model(self.ranking.board.winner) if self.ranking else None
+        ranker = self.recommending.scored_model(self.recommending.board.winner) if self.recommending else None
         return replace(self.main.scored_model(self.board.winner), ranker=ranker)
 
     def explain(self, dataset: Dataset) -> None:
@@ -60,9 +62,11 @@ class Finals:
             self.board.shipped += (
                 " The figures describe the models before any refit; build/winner is the one that was scored."
             )
-        if self.ranking:
-            model.ranker, what = self.ranking.shipped(refit)
-            self.ranking.board.shipped = f"build/champion recommends with {what}"
+        if self.recommending:
+            model.ranker, what = self.recommending.shipped(refit)
+            self.recommending.board.shipped = f"build/champion recommends with {what}"
+        elif self.ranking:
+            self.ranking.board.shipped = "build/champion cannot carry a ranking network, and recommends by prediction."
         verdict = {"beats_baselines": self.board.beats_baselines(), "doubt": verdicts.doubt(self.board)}
         return replace(model, facts=model.facts | {"commit": self.commit} | verdict)
 

@@ -32,16 +32,16 @@ class Finalists:
     ) -> None:
         self.runs, self.first, self.commit, reasons = entries.entries_of(runs), runs[0].record, commit, []
         self.models = {run: Model.load(run.folder, workspace) for run in runs}
+        self.rankers = {e.name: seeds[0] for e, seeds in self.runs.items() if ranks_by_events(self.models[seeds[0]])}
         for entry, seeds in self.runs.items():
             model = self.models[seeds[0]]
-            if beside and not ranks_by_events(model):
+            if beside and self.rankers and not ranks_by_events(model):
                 entry.eligible = False
                 reasons.append(f"Not in the running, since it has fields of its own beside the winner's: {entry.name}.")
             elif onnx and not runs[0].ranks and (failure := export_failure(model.members[0])):
                 entry.eligible = False
                 reasons.append(f"Not in the running, since champion.onnx is set: {entry.name}, as {failure}.")
         truth, self.ranking_blend = entries.shared_truth(runs), None
-        self.rankers = {e.name: seeds[0] for e, seeds in self.runs.items() if ranks_by_events(self.models[seeds[0]])}
         if self.rankers:
             blend = RankingBlend(
                 {n: self.models[run] for n, run in self.rankers.items()}, truth, Lists(**self.first.config["lists"])

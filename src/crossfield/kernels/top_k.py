@@ -7,11 +7,13 @@ import numpy as np
 from numba import njit, uint64
 
 from crossfield.kernels.lanes import load, scratch, store, zeros
+from crossfield.kernels.threads import in_threads
 from crossfield.schema import Array
 
 PANEL, TOGETHER = 32, 4  # the items and the users whose products stay in registers
 _PANELS_IN_CACHE = 16
 _STRIDE = 64
+_USERS_PER_TASK = 128
 
 
 @njit(cache=True, inline="always")
@@ -105,3 +107,18 @@ def _holds(ordered: Array, first: int, end: int, value: int) -> bool:
 
 def empty_lists(users: int, k: int) -> tuple[Array, Array]:
     return np.full((users, k), -1, np.int64), np.full((users, k), -np.inf, np.float32)
+
+
+def as_panels(vectors: Array) -> Array:
+    """[items, dim] to [panels, dim, PANEL]."""
+    padded = np.pad(vectors, ((0, -len(vectors) % PANEL), (0, 0)))
+    return np.ascontiguousarray(padded.reshape(-1, PANEL, vectors.shape[1]).transpose(0, 2, 1))
+
+
+def user_tasks(users: int) -> list[slice]:
+    return [slice(first, first + _USERS_PER_TASK) for first in range(0, users, _USERS_PER_TASK)]
+
+
+def all_products(users: Array, panels: Array, add: bool, out: Array) -> None:
+    """`write_products` on all threads."""
+    in_threads(lambda some: write_products(users[some.start :], panels, add, out[some]), user_tasks(len(out)))

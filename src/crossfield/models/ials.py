@@ -5,17 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from crossfield.data.interactions import Interactions
 from crossfield.errors import require
 from crossfield.kernels.als import balanced_runs, solve_rows
 from crossfield.kernels.threads import in_threads
-from crossfield.kernels.top_k import PANEL, TOGETHER, empty_lists, select_products, write_products
+from crossfield.kernels.top_k import TOGETHER, all_products, as_panels, empty_lists, select_products, user_tasks
 from crossfield.models.ranker import Ranker
 from crossfield.schema import Array, Layout
-
-_USERS_PER_TASK = 128
 
 
 @dataclass(frozen=True)
@@ -64,16 +61,14 @@ class IALS(Ranker):
 
     def hold(self, vectors: Tensor) -> None:
         """Takes the items' vectors."""
-        padded = functional.pad(vectors, (0, 0, 0, -len(vectors) % PANEL))
         self.vectors, self.gram = vectors, vectors.T @ vectors
-        self._panels = padded.unflatten(0, (-1, PANEL)).transpose(1, 2).contiguous().numpy()
+        self._panels = as_panels(vectors.numpy())
 
     def load_state_dict(self, state: Mapping[str, Tensor], *args: Any, **options: Any) -> None:  # type: ignore[override]
         self.hold(state["vectors"])
 
     def add_scores(self, events: Interactions, log: Interactions, weight: float, out: Array, add: bool = True) -> None:
-        users = np.float32(weight) * self._users(events)
-        in_threads(lambda some: write_products(users[some.start :], self._panels, add, out[some]), _tasks(len(out)))
+        all_products(np.float32(weight) * self._users(events), self._panels, add, out)
 
     def write_scores(self, events: Interactions, log: Interactions, weight: float, out: Array) -> None:
         self.add_scores(events, log, weight, out, add=False)
@@ -87,7 +82,7 @@ class IALS(Ranker):
             own = users[some.start :]
             select_products(own, self._panels, items, starts[some.start :], left_out, best[some], values[some])
 
-        in_threads(fill, _tasks(len(events)))
+        in_threads(fill, user_tasks(len(events)))
         return best, values
 
     def _users(self, events: Interactions) -> Array:
@@ -95,7 +90,3 @@ class IALS(Ranker):
         own, users = events.distinct(), torch.zeros(len(events) + TOGETHER, len(self.gram))
         self.regressions(own.starts, own.items, own.strengths).solve(self.vectors, self.gram, users)
         return users.numpy()
-
-
-def _tasks(users: int) -> list[slice]:
-    return [slice(first, first + _USERS_PER_TASK) for first in range(0, users, _USERS_PER_TASK)]

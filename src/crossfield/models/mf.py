@@ -4,6 +4,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from crossfield.errors import require
+from crossfield.kernels.top_k import TOGETHER, all_products, as_panels
 from crossfield.models.base import TorchScorer
 from crossfield.models.scorer import PairScorer
 from crossfield.schema import Array, Batch, Layout
@@ -44,13 +45,15 @@ class MF(TorchScorer):
     def against(self, items: Batch, from_item: Array) -> PairScorer:
         """[vector, bias, 1] times [vector, 1, bias], so that one matrix product adds the biases too."""
         item = torch.from_numpy(items.ids[:, 1].astype(np.int64))
-        right = torch.column_stack([self.vectors[item], torch.ones(len(item)), self.biases[item]]).T.contiguous()
+        right = as_panels(torch.column_stack([self.vectors[item], torch.ones(len(item)), self.biases[item]]).numpy())
         out = torch.empty(0)  # reused, since mapping a fresh block costs as much as filling it
 
         def score(users: Batch) -> Array:
             user = torch.from_numpy(users.ids[:, 0].astype(np.int64))
             left = torch.column_stack([self.vectors[user], self.biases[user] + self.mean, torch.ones(len(user))])
-            return torch.mm(left, right, out=out.resize_(len(user), len(item))).numpy()
+            scores = out.resize_(len(user), len(item)).numpy()
+            all_products(functional.pad(left, (0, 0, 0, TOGETHER)).numpy(), right, False, scores)
+            return scores
 
         return score
 

@@ -77,6 +77,7 @@ def publishing(folder: Path, holding: str | None = None) -> Iterator[Path]:
 def require_replaceable(folder: Path, holding: str) -> None:
     """Only an earlier output of the same kind may be replaced, with every file as crossfield wrote it."""
     require(folder.is_dir() or not folder.exists(), f"{folder} is a file, where crossfield needs a folder.")
+    require(not Path.cwd().is_relative_to(folder.resolve()), f"{folder} holds the working folder; name a new one.")
     present, checksums = _listing(folder), _checksums(folder)
     foreign = [name for name in present if name != CHECKSUMS and checksums.get(name) != _checksum(folder / name)]
     require(not foreign, f"{folder} holds files that crossfield did not write ({', '.join(foreign[:3])}); move them.")
