@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+ROUNDS ?= 3
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 .PHONY: run test test-all bench ui
@@ -26,9 +27,9 @@ test-all: test
 	.venv-team/bin/pytest -m slow -n 2 --dist worksteal
 
 bench: $(VENV)/.installed .venv-peers/.installed
-	python bench/run.py $(if $(LIBMF),--libmf $(LIBMF))
+	python bench/run.py --rounds $(ROUNDS) $(if $(LIBMF),--libmf $(LIBMF))
 	python bench/ranking.py
-	python bench/waiting.py --large
+	python bench/waiting.py --rounds $(ROUNDS) --large
 	python bench/latency.py
 	python bench/history.py
 	python bench/tour.py

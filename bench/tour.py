@@ -32,7 +32,7 @@ def rows_per_second(run: Path) -> float:
 def pipeline(project: Path) -> Lines:
     first = seconds("dvc", "repro", cwd=project)
     return {
-        f"First `dvc repro`: the default models, {EPOCHS} epochs each, s": first,
+        f"First `dvc repro`: the default models, at most {EPOCHS} epochs each, s": first,
         "`dvc repro` with nothing to do, s": seconds("dvc", "repro", cwd=project),
     }
 
@@ -42,7 +42,12 @@ def training(project: Path) -> Lines:
     for form in ("factorized", "superposition"):
         call("crossfield", "train", f"model.product={form}", f"fit.epochs={EPOCHS}", f"out={form}", cwd=project)
         runs[form] = project / form
-    lines = {f"Training `{name}`, thousand rows/s": rows_per_second(run) / 1000 for name, run in runs.items()}
+    lines = {}
+    for name, run in runs.items():
+        if len(clock := record(run)["clock"]) > 1:
+            lines[f"Training `{name}`, thousand rows/s"] = rows_per_second(run) / 1000
+        else:
+            lines[f"Solving `{name}`, s"] = clock[0][1]
     closing = median(end - stepped for stepped, end in record(runs["mf_time"])["clock"])
     return lines | {"`mf_time`'s closing passes and validation, ms an epoch": 1000 * closing}
 
