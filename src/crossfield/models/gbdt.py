@@ -26,7 +26,7 @@ class GBDT(Scorer):
         self.booster: lightgbm.Booster | None = None
 
     def choose_codes(self, counts: Array) -> None:
-        """Numbers each field's commonest values. The rest keep -1, which LightGBM reads as missing."""
+        """Numbers each field's commonest values. The rest keep -1, and count as missing."""
         firsts = self.layout.single + np.cumsum([0, *self.list_columns])
         wanted = dict.fromkeys(self.categorical, (0, self.most_categories))
         wanted |= {self.layout.single + n: (firsts[n], count) for n, count in enumerate(self.list_columns)}
@@ -38,7 +38,8 @@ class GBDT(Scorer):
     def matrix(self, batch: Batch) -> Array:
         """[rows, columns]: the categories, the numbers, then the lists."""
         x = np.zeros((len(batch), self.columns), np.float32)
-        x[:, : len(self.categorical)] = self.codes[batch.ids[:, self.categorical]]
+        codes = self.codes[batch.ids[:, self.categorical]]
+        x[:, : len(self.categorical)] = np.where(codes < 0, np.float32(np.nan), codes)  # LightGBM warns of a -1
         x[:, len(self.categorical) : self.layout.single] = batch.numbers
         row, column = np.repeat(np.arange(len(batch)), batch.lengths.sum(1)), self.codes[batch.list_values()]
         x[row[column >= 0], column[column >= 0]] = 1
