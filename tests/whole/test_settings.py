@@ -1,5 +1,7 @@
 """Overrides and frames, as people give them."""
 
+import shutil
+
 import polars as pl
 import pytest
 from support import edit, make_log, run
@@ -35,6 +37,9 @@ def test_a_frame_keeps_the_projects_roles_and_side_tables(folder, monkeypatch):
     monkeypatch.chdir("conf")  # paths are the project's from any of its folders
     found = all_files(compose.run_settings(["data.path=data/lo*.csv", "data.items.path=data/items.csv"]).data)
     assert [found[key][0].resolve().name for key in ("all", "items")] == ["log.csv", "items.csv"]
+    beside = shutil.copytree("../data", folder / "project/data/data") / "items.csv"  # the log's own folder comes first
+    found = all_files(compose.run_settings(["data.items.path=data/items.csv"]).data)
+    assert found["items"][0].resolve() == beside.resolve()
 
 
 def test_a_frame_is_joined_to_every_part_of_a_side_table(tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 """Composes `conf/` with Hydra, and turns the result into checked settings."""
 
 import difflib
-import glob
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -115,12 +114,7 @@ def to_run(config: Json) -> Run:
 
 def to_data(data: Json) -> Data:
     sources = {key: _locate(str(data[key])) for key in ("path", *PARTS) if data.get(key)}
-    found = checking.parse(Data, data | sources, "data.")
-    # A bare name is that of a file beside the log.
-    sides = {role: side for role, side in (("users", found.users), ("items", found.items)) if "/" in (side.path or "")}
-    return found.model_copy(
-        update={role: side.model_copy(update={"path": _locate(str(side.path))}) for role, side in sides.items()}
-    )
+    return checking.parse(Data, data | sources, "data.")
 
 
 def _locate_start(source: str) -> str:
@@ -132,10 +126,10 @@ def _locate_start(source: str) -> str:
 
 def _locate(source: str) -> str:
     """A source that is not in the working folder may be in the project's; the sample can always be made."""
-    if _is_in(Path(), source):
+    if files.is_in(Path(), source):
         return source
     workspace = Workspace.find()
-    if _is_in(workspace.root, source):
+    if files.is_in(workspace.root, source):
         return str(workspace.root / source)
     if source != SAMPLE:
         return source
@@ -146,10 +140,6 @@ def _locate(source: str) -> str:
             write_sample(partial)
 
     return str(cache.made(workspace, "sample", "movielens", write))
-
-
-def _is_in(folder: Path, source: str) -> bool:
-    return (folder / source).exists() or any(glob.iglob(source, root_dir=folder, recursive=True))  # noqa: PTH207
 
 
 def run_settings(overrides: Iterable[str]) -> Run:

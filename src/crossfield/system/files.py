@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all, and digests that say whether they are still the same."""
 
+import glob
 import hashlib
 import json
 import shutil
@@ -72,6 +73,11 @@ def publishing(folder: Path, holding: str | None = None) -> Iterator[Path]:
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def is_in(folder: Path, source: str) -> bool:
+    """Whether a path or a glob finds anything from this folder."""
+    return (folder / source).exists() or any(glob.iglob(source, root_dir=folder, recursive=True))  # noqa: PTH207
 
 
 def require_replaceable(folder: Path, holding: str) -> None:

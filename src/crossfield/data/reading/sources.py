@@ -30,6 +30,8 @@ from crossfield.data.reading.text import EmptyFileError, find_dialect, line_bloc
 from crossfield.errors import CrossfieldError, require
 from crossfield.schema import column_name
 from crossfield.settings.data import Format
+from crossfield.system.files import is_in
+from crossfield.system.workspace import Workspace
 
 CHUNK_ROWS = 65_536
 MAX_COLUMNS = 2_000
@@ -69,8 +71,9 @@ def _hidden(file: Path, root: Path) -> bool:
 
 
 def find_beside(name: str, main: Path) -> str:
-    """A companion of the main file: in its folder, or else where the name says."""
-    return str(main.parent / name) if any(glob.iglob(str(Path(glob.escape(str(main.parent))) / name))) else name  # noqa: PTH207
+    """A companion of the main file: in its folder, or else in the working folder or the project's."""
+    folders = main.parent, Path(), Workspace.find().root
+    return next((str(folder / name) for folder in folders if is_in(folder, name)), name)
 
 
 def read(
